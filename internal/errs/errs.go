@@ -1,0 +1,56 @@
+// Package errs holds the errors that programs can act on. It is the lowest
+// package, so that every layer can return them; package gex gives them their
+// public names and documents them.
+package errs
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The fate of a message whose send failed.
+var (
+	ErrNotSent        = errors.New("not sent")
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+)
+
+// Causes.
+var (
+	ErrInvalid        = errors.New("invalid argument")
+	ErrConfig         = errors.New("bad setting")
+	ErrMismatch       = errors.New("ranks disagree")
+	ErrAuth           = errors.New("authentication failed")
+	ErrCorrupt        = errors.New("corrupt frame")
+	ErrNotJoined      = errors.New("the runtime has not joined its job: call Join first")
+	ErrClosed         = errors.New("the runtime is closed")
+	ErrUnknownRank    = errors.New("unknown rank")
+	ErrNoHandler      = errors.New("no such handler")
+	ErrTooLarge       = errors.New("payload too large")
+	ErrNoCredit       = errors.New("no credit")
+	ErrOverflow       = errors.New("overflow buffers are full")
+	ErrBusy           = errors.New("too many concurrent handlers")
+	ErrWouldDeadlock  = errors.New("this call cannot wait here")
+	ErrDeparted       = errors.New("left the job")
+	ErrAborted        = errors.New("aborted")
+	ErrOutOfRange     = errors.New("out of range")
+	ErrStaleReference = errors.New("stale or forged reference")
+	ErrReadOnly       = errors.New("read-only segment")
+	ErrMisaligned     = errors.New("misaligned")
+)
+
+// NotSent marks cause as having kept a message from its handler.
+func NotSent(cause error) error { return fmt.Errorf("%w: %w", ErrNotSent, cause) }
+
+// OutcomeUnknown marks cause as leaving open whether a message was handled.
+func OutcomeUnknown(cause error) error { return fmt.Errorf("%w: %w", ErrOutcomeUnknown, cause) }
+
+// PeerError says that a rank is gone for good.
+type PeerError struct {
+	Rank int
+	Err  error
+}
+
+func (e *PeerError) Error() string { return fmt.Sprintf("rank %d is down: %v", e.Rank, e.Err) }
+
+// Unwrap returns the cause.
+func (e *PeerError) Unwrap() error { return e.Err }
