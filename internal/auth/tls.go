@@ -1,0 +1,98 @@
+package auth
+
+import (
+	"crypto/ed25519"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"math/big"
+	"net"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// encrypt replaces the handshake's connection by a TLS session over it.
+func (h *handshake) encrypt() error {
+	config, err := h.tlsConfig()
+	if err != nil {
+		return fmt.Errorf("%w: TLS: %w", errs.ErrConfig, err)
+	}
+	conn := tls.Server(h.conn, config)
+	if h.role == client {
+		conn = tls.Client(h.conn, config)
+	}
+	if err := conn.Handshake(); err != nil {
+		var network net.Error
+		if errors.As(err, &network) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return blameTLS(err)
+		}
+		if errors.Is(err, errs.ErrAuth) {
+			return err
+		}
+		return fmt.Errorf("%w: TLS: %w", errs.ErrAuth, err)
+	}
+	state := conn.ConnectionState()
+	if h.session, err = state.ExportKeyingMaterial("EXPORTER-gex-handshake", nil, sha256.Size); err != nil {
+		return fmt.Errorf("%w: TLS: %w", errs.ErrConfig, err)
+	}
+	h.conn = conn
+	return nil
+}
+
+// blameTLS tells a TLS alert, by which the other end refuses us, from a broken
+// connection. In TLS 1.3 a client may see the alert only at its first read.
+func blameTLS(err error) error {
+	var op *net.OpError
+	if errors.As(err, &op) && op.Op == "remote error" {
+		return fmt.Errorf("%w: the other end refused our TLS handshake; check that both have the same secret and trust each other's certificates: %w",
+			errs.ErrAuth, err)
+	}
+	return err
+}
+
+func (h *handshake) tlsConfig() (*tls.Config, error) {
+	if h.TLSConfig == nil {
+		return deriveTLS(h.Secret)
+	}
+	config := h.TLSConfig.Clone()
+	config.MinVersion = tls.VersionTLS13
+	config.SessionTicketsDisabled = true
+	if h.role == client && config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(h.conn.RemoteAddr().String())
+	}
+	return config, nil
+}
+
+// deriveTLS returns a configuration, for either end, that holds a key derived
+// from secret and accepts only a peer with the same key.
+func deriveTLS(secret []byte) (*tls.Config, error) {
+	seed, err := hkdf.Key(sha256.New, secret, nil, "gex TLS key", ed25519.SeedSize)
+	if err != nil {
+		return nil, err
+	}
+	private := ed25519.NewKeyFromSeed(seed)
+	public := private.Public().(ed25519.PublicKey)
+	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+		InsecureSkipVerify:     true, // there is no chain: VerifyConnection pins the key
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
+				return errSecret
+			}
+			return nil
+		},
+	}, nil
+}
