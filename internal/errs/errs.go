@@ -36,6 +36,7 @@ var (
 	ErrStaleReference = errors.New("stale or forged reference")
 	ErrReadOnly       = errors.New("read-only segment")
 	ErrMisaligned     = errors.New("misaligned")
+	ErrNoMemory       = errors.New("the system refused memory")
 )
 
 // NotSent marks cause as having kept a message from its handler.
