@@ -1,0 +1,107 @@
+package segment
+
+import (
+	"fmt"
+	"os"
+	mapped "sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// headerSize keeps the data aligned to a page on every system. The header's
+// first word holds the segment's key until it is freed, so a peer that maps
+// the segment sees Free without a message.
+const headerSize = 64 << 10
+
+const readWrite = unix.PROT_READ | unix.PROT_WRITE
+
+// A Step is a stage of set-up that the system can refuse.
+type Step string
+
+// The steps, in order. An allocation that fails one of the first four falls
+// back on StepReserve, and peers then reach it through its owner.
+const (
+	StepCreate   Step = "create the segment's file"
+	StepSize     Step = "size the segment's file"
+	StepMap      Step = "map the segment"
+	StepSeal     Step = "seal the segment's file"
+	StepReserve  Step = "reserve the segment's memory"
+	StepRegister Step = "register the segment"
+	StepInspect  Step = "inspect the peer's segment"
+	StepAttach   Step = "map the peer's segment"
+)
+
+// Faults lets a test fail a step. It may be nil.
+type Faults func(Step) error
+
+// Do runs one step, and names it in the error.
+func (f Faults) Do(step Step, do func() error) error {
+	var err error
+	if f != nil {
+		err = f(step)
+	}
+	if err == nil {
+		err = do()
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", step, err)
+	}
+	return nil
+}
+
+// backing is a mapping: the header, then the data.
+type backing struct {
+	mem      []byte
+	file     *os.File // the owner's, if peers can map it
+	unshared error    // why they cannot
+}
+
+func allocate(size int, readOnly bool, faults Faults) (backing, error) {
+	b, unshared := allocateShared(headerSize+size, readOnly, faults)
+	if unshared == nil {
+		return b, nil
+	}
+	b = backing{unshared: unshared}
+	err := faults.Do(StepReserve, func() error { return b.mmap(-1, headerSize+size, readWrite, anonymous) })
+	if err != nil {
+		return b, fmt.Errorf("%w for %d bytes (check ulimit -v and vm.overcommit_memory): %w", errs.ErrNoMemory, size, err)
+	}
+	return b, nil
+}
+
+func (b *backing) mmap(fd, size, prot, flags int) error {
+	p, err := unix.MmapPtr(fd, 0, nil, uintptr(size), prot, flags)
+	if err == nil {
+		b.mem = unsafe.Slice((*byte)(p), size)
+	}
+	return err
+}
+
+func (b *backing) base() unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b.mem)) }
+
+func (b *backing) liveWord() *mapped.Uint64 { return (*mapped.Uint64)(b.base()) }
+
+// unmap gives back a mapping that the program has never seen.
+func (b *backing) unmap() {
+	if b.mem != nil {
+		_ = unix.MunmapPtr(b.base(), uintptr(len(b.mem))) // fails only on a bad range
+	}
+	b.closeFile()
+}
+
+// bury gives back the pages but keeps the addresses for good, as private
+// zeros, so that a view kept too long neither faults nor finds a later segment.
+func (b *backing) bury() {
+	// If the system refuses, the old pages stay: a leak, but as harmless.
+	_, _ = unix.MmapPtr(-1, 0, b.base(), uintptr(len(b.mem)), readWrite, anonymous|unix.MAP_FIXED)
+	b.closeFile()
+}
+
+func (b *backing) closeFile() {
+	if b.file != nil {
+		_ = b.file.Close()
+	}
+}

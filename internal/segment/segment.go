@@ -1,0 +1,114 @@
+// Package segment is the memory that ranks reach into: a rank's own segments,
+// its mappings of its peers', the references that name them, and the copies
+// and atomics on them. It sends nothing.
+package segment
+
+import (
+	"os"
+	mapped "sync/atomic"
+
+	"go.uber.org/atomic"
+)
+
+// Limits.
+const (
+	MaxSegments = 1 << 20 // live segments of one rank
+	MaxSize     = 1 << 46 // bytes in one segment
+)
+
+// Access says what a pin is for.
+type Access bool
+
+// The owner's own writes count as Read: read-only binds only its peers.
+const (
+	Read  Access = false
+	Write Access = true
+)
+
+// A Segment is an allocation, a registered slice, or a mapping of a peer's
+// allocation.
+//
+// Its memory is touched only between Pin and Unpin. retire refuses new pins,
+// and whoever drops the last one gives the memory back: that is the only
+// place where it happens, however the accesses ended.
+type Segment struct {
+	whole   Ref
+	data    []byte
+	live    *mapped.Uint64 // a mapping's view of the owner's header; nil at the owner
+	backing backing        // zero for a registered slice
+	holds   int            // registrations not yet freed; guarded by the Table
+
+	state    atomic.Int64 // pins*onePin + retired
+	released atomic.Bool
+}
+
+const (
+	retired = 1
+	onePin  = 2
+)
+
+// Ref returns a reference to the whole segment.
+func (s *Segment) Ref() Ref { return s.whole }
+
+// Bytes returns the owner's view, which stays harmless after Free.
+func (s *Segment) Bytes() []byte { return s.data }
+
+// Registered reports whether the memory is a slice of the program's.
+func (s *Segment) Registered() bool { return s.backing.mem == nil }
+
+// File returns what a peer needs to map a pinned segment, or why it cannot.
+func (s *Segment) File() (*os.File, error) { return s.backing.file, s.backing.unshared }
+
+// Pin checks r against s and returns its bytes, which are valid until Unpin.
+// After an error nothing is pinned.
+func (s *Segment) Pin(r Ref, access Access) ([]byte, error) {
+	if r.Key != s.whole.Key {
+		return nil, r.Stale()
+	}
+	var err error
+	switch {
+	case s.state.Add(onePin)&retired != 0, s.live != nil && s.live.Load() != r.Key:
+		err = r.Stale()
+	case r.Tag&tagBadSlice != 0 || !fits(r.Off, r.Len, s.whole.Len):
+		err = r.fault()
+	case access == Write && s.whole.ReadOnly():
+		err = r.Unwritable()
+	default:
+		return s.data[r.Off : r.Off+r.Len : r.Off+r.Len], nil
+	}
+	s.Unpin()
+	return nil, err
+}
+
+// Unpin ends one access.
+func (s *Segment) Unpin() {
+	if s.state.Sub(onePin) == retired {
+		s.release()
+	}
+}
+
+// Retired reports whether the segment has been freed or dropped.
+func (s *Segment) Retired() bool { return s.state.Load()&retired != 0 }
+
+// Pins returns the number of accesses under way.
+func (s *Segment) Pins() int { return int(s.state.Load() / onePin) }
+
+// retire is called once, by whoever took s out of its table.
+func (s *Segment) retire() {
+	s.state.Add(onePin + retired)
+	if s.live == nil && !s.Registered() {
+		s.backing.liveWord().Store(0)
+	}
+	s.Unpin()
+}
+
+// release can be reached twice, since a refused Pin counts for a moment.
+func (s *Segment) release() {
+	switch {
+	case s.released.Swap(true), s.Registered():
+	case s.live != nil:
+		s.backing.unmap() // no view of a peer's segment ever reaches the program
+	default:
+		s.backing.bury()
+	}
+}

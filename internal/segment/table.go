@@ -1,0 +1,151 @@
+package segment
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// A Table holds one rank's own segments. Slots are reused; keys and memory never are.
+type Table struct {
+	slots
+	rank   int32
+	faults Faults
+
+	mu         sync.Mutex
+	used       int   // slots ever used
+	vacant     []int // those of them that are free
+	registered map[registration]*Segment
+	closed     bool
+}
+
+// registration is what makes two calls of Register the same.
+type registration struct {
+	first    *byte
+	size     int
+	readOnly bool
+}
+
+// NewTable returns an empty table for a rank.
+func NewTable(rank int, faults Faults) *Table {
+	return &Table{rank: int32(rank), faults: faults, registered: map[registration]*Segment{}}
+}
+
+// Alloc makes a segment of zeros, whose pages cost nothing until touched.
+func (t *Table) Alloc(size int, readOnly bool) (*Segment, error) {
+	if size < 0 {
+		return nil, fmt.Errorf("%w: a segment of %d bytes", errs.ErrInvalid, size)
+	}
+	if size > MaxSize {
+		return nil, fmt.Errorf("%w for %d bytes: a segment holds at most %d", errs.ErrNoMemory, size, MaxSize)
+	}
+	b, err := allocate(size, readOnly, t.faults)
+	if err != nil {
+		return nil, err
+	}
+	s := t.describe(b.mem[headerSize:], readOnly)
+	s.backing = b
+	b.liveWord().Store(s.whole.Key)
+	if b.file != nil {
+		s.whole.Tag |= tagShared
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.publishLocked(s); err != nil {
+		b.unmap()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Register makes a segment of buf. Registering it again returns the same
+// segment, which then needs one more Free.
+func (t *Table) Register(buf []byte, readOnly bool) (*Segment, error) {
+	key := registration{unsafe.SliceData(buf), len(buf), readOnly}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s := t.registered[key]; s != nil {
+		s.holds++
+		return s, nil
+	}
+	s := t.describe(buf, readOnly)
+	if err := t.publishLocked(s); err != nil {
+		return nil, err
+	}
+	t.registered[key] = s
+	return s, nil
+}
+
+func (t *Table) describe(data []byte, readOnly bool) *Segment {
+	var key [8]byte
+	_, _ = rand.Read(key[:]) // never fails
+	whole := Ref{Key: binary.LittleEndian.Uint64(key[:]) | 1, Len: uint64(len(data)), Rank: t.rank}
+	if readOnly {
+		whole.Tag = tagReadOnly
+	}
+	return &Segment{whole: whole, data: data[:len(data):len(data)], holds: 1}
+}
+
+// publishLocked is the last step of set-up: only now can a Ref find s.
+func (t *Table) publishLocked(s *Segment) error {
+	if t.closed {
+		return errs.ErrClosed
+	}
+	return t.faults.Do(StepRegister, func() error {
+		slot := t.used
+		switch n := len(t.vacant); {
+		case n > 0:
+			slot, t.vacant = t.vacant[n-1], t.vacant[:n-1]
+		case slot == MaxSegments:
+			return fmt.Errorf("%w: this rank has %d segments, the limit; free some", errs.ErrNoMemory, MaxSegments)
+		default:
+			t.used++
+		}
+		s.whole.Tag |= uint32(slot)
+		t.replace(slot, s)
+		return nil
+	})
+}
+
+// Free undoes one Alloc or Register, and reports whether that ended the
+// segment. It waits for nothing: the last Unpin gives the memory back.
+func (t *Table) Free(s *Segment) (ended bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.holds == 0 {
+		return false, fmt.Errorf("%w: segment %d has already been freed", errs.ErrStaleReference, s.whole.Slot())
+	}
+	if s.holds--; s.holds > 0 || t.closed {
+		return false, nil
+	}
+	if s.Registered() {
+		delete(t.registered, registration{unsafe.SliceData(s.data), len(s.data), s.whole.ReadOnly()})
+	}
+	t.replace(s.whole.Slot(), nil)
+	t.vacant = append(t.vacant, s.whole.Slot())
+	return true, nil
+}
+
+// Pin finds r's segment and pins it. The caller must Unpin unless it fails.
+func (t *Table) Pin(r Ref, access Access) (*Segment, []byte, error) {
+	s := t.find(r)
+	if s == nil || r.Rank != t.rank {
+		return nil, nil, r.Stale()
+	}
+	mem, err := s.Pin(r, access)
+	return s, mem, err
+}
+
+// Close ends every segment. A Free that is still owed then does nothing, so
+// that a deferred one may follow Close.
+func (t *Table) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	clear(t.registered)
+	t.clear()
+}
