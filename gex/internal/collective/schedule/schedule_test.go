@@ -228,6 +228,7 @@ func TestCosts(t *testing.T) {
 		small, large, others := 64*size, block*size, block*(size-1)
 		chunks := block/min(block, max(8<<10, segment/size)) + 2
 		root := size / 3
+		folded := 3*small + 2*size // a pair's first rank, whose pieces may be an element longer than others
 		for name, c := range map[string]struct {
 			run                 func(*Plan)
 			rounds, bytes, temp int
@@ -237,8 +238,8 @@ func TestCosts(t *testing.T) {
 			"small scatter":        {func(p *Plan) { p.Scatter(Equal(64), root) }, 2, small, small},
 			"small allgather":      {func(p *Plan) { p.AllGather(Equal(64)) }, log, small - 64, 0},
 			"small all-to-all":     {func(p *Plan) { p.AllToAll(64) }, log, max(small, log*small/2), small},
-			"small reduce":         {func(p *Plan) { p.Reduce(small, root) }, 2 * (log + 1), 3 * small, 2 * small},
-			"small all-reduce":     {func(p *Plan) { p.AllReduce(small) }, 2 * (log + 1), 3 * small, small},
+			"small reduce":         {func(p *Plan) { p.Reduce(small, root) }, 2 * (log + 1), folded, 2 * small},
+			"small all-reduce":     {func(p *Plan) { p.AllReduce(small) }, 2 * (log + 1), folded, small},
 			"small reduce-scatter": {func(p *Plan) { p.ReduceScatter(64) }, log + 2, 3 * small, 2 * small},
 			"small scan":           {func(p *Plan) { p.Scan(small) }, log + 2, (log + 1) * small, 3 * small},
 			"large broadcast":      {func(p *Plan) { p.Broadcast(large, root) }, log + 2, 2 * large, 0},
