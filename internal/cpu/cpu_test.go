@@ -1,0 +1,17 @@
+package cpu
+
+import (
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestGoroutineIsStableAndDistinct(t *testing.T) {
+	mine, other := Goroutine(), make(chan uintptr)
+	go func() { other <- Goroutine() }()
+	assert.NotEqual(t, mine, <-other)
+	runtime.GC()
+	assert.Equal(t, mine, Goroutine())
+	assert.NotZero(t, mine)
+}

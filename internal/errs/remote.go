@@ -1,0 +1,75 @@
+package errs
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ErrPanic marks a handler, callback or goroutine that panicked or called
+// runtime.Goexit.
+var ErrPanic = errors.New("panic")
+
+// RemoteError is the error with which a handler failed.
+type RemoteError struct {
+	Rank    int
+	Handler string
+	Err     error
+}
+
+func (e *RemoteError) Error() string {
+	return fmt.Sprintf("handler %q on rank %d: %v", e.Handler, e.Rank, e.Err)
+}
+
+// Unwrap returns the handler's error.
+func (e *RemoteError) Unwrap() error { return e.Err }
+
+// travelling lists the causes that survive the wire, by bit. The two fates are
+// left out: those of a handler's own sends say nothing of the message it handled.
+var travelling = [...]error{
+	context.Canceled, context.DeadlineExceeded, ErrPanic, ErrInvalid, ErrConfig, ErrMismatch, ErrAuth,
+	ErrCorrupt, ErrClosed, ErrUnknownRank, ErrNoHandler, ErrTooLarge, ErrNoCredit, ErrOverflow, ErrBusy,
+	ErrWouldDeadlock, ErrDeparted, ErrAborted, ErrOutOfRange, ErrStaleReference, ErrReadOnly, ErrMisaligned,
+}
+
+// maxText bounds the text of an error on the wire.
+const maxText = 8 << 10
+
+// Append encodes err's text and the causes it matches.
+func Append(b []byte, err error) []byte {
+	var causes uint32
+	for bit, cause := range travelling {
+		if errors.Is(err, cause) {
+			causes |= 1 << bit
+		}
+	}
+	text := fmt.Sprint(err) // unlike err.Error(), survives a nil pointer in err
+	if len(text) > maxText {
+		text = strings.ToValidUTF8(text[:maxText], "") + "..."
+	}
+	return append(binary.LittleEndian.AppendUint32(b, causes), text...)
+}
+
+// Decode returns the error that Append encoded.
+func Decode(b []byte) error {
+	if len(b) < 4 {
+		return fmt.Errorf("%w: an error of %d bytes", ErrCorrupt, len(b))
+	}
+	e := &decoded{text: string(b[4:])}
+	for bit, cause := range travelling {
+		if binary.LittleEndian.Uint32(b)&(1<<bit) != 0 {
+			e.causes = append(e.causes, cause)
+		}
+	}
+	return e
+}
+
+type decoded struct {
+	text   string
+	causes []error
+}
+
+func (e *decoded) Error() string   { return e.text }
+func (e *decoded) Unwrap() []error { return e.causes }

@@ -1,0 +1,89 @@
+// Package plain handles values that are nothing but their bytes: types with no
+// pointer, which can travel between processes as they lie in memory.
+package plain
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"unsafe"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// Check returns an error that names the first pointer in T, if it has one.
+func Check[T any]() error {
+	t := reflect.TypeFor[T]()
+	if path, found := pointerIn(t); found != nil {
+		return fmt.Errorf("%w: %v%s is a %v, which holds a pointer: use only numbers, booleans, arrays and structs of them",
+			errs.ErrInvalid, t, path, found.Kind())
+	}
+	return nil
+}
+
+func pointerIn(t reflect.Type) (path string, found reflect.Type) {
+	switch kind := t.Kind(); {
+	case kind >= reflect.Bool && kind <= reflect.Complex128:
+		return "", nil
+	case kind == reflect.Array:
+		path, found = pointerIn(t.Elem())
+		return "[]" + path, found
+	case kind == reflect.Struct:
+		for i := range t.NumField() {
+			if path, found = pointerIn(t.Field(i).Type); found != nil {
+				return "." + t.Field(i).Name + path, found
+			}
+		}
+		return "", nil
+	}
+	return "", t
+}
+
+// Layout describes T's fields, in order, without the names of its types. Two
+// programs can exchange a value if they agree on its layout.
+func Layout[T any]() string { return layout(reflect.TypeFor[T]()) }
+
+func layout(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Array:
+		return fmt.Sprintf("[%d]%s", t.Len(), layout(t.Elem()))
+	case reflect.Struct:
+		fields := make([]string, t.NumField())
+		for i := range fields {
+			fields[i] = t.Field(i).Name + " " + layout(t.Field(i).Type)
+		}
+		return "struct{" + strings.Join(fields, "; ") + "}"
+	}
+	return t.Kind().String()
+}
+
+// Size returns the size of a T in bytes.
+func Size[T any]() int {
+	var v T
+	return int(unsafe.Sizeof(v))
+}
+
+// Bytes views *v as bytes.
+func Bytes[T any](v *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v)) }
+
+// Load copies a T from b, which must be long enough and aligned for it.
+func Load[T any](b []byte) (v T) {
+	if unsafe.Sizeof(v) == 0 {
+		return v
+	}
+	_ = b[unsafe.Sizeof(v)-1]
+	return *(*T)(unsafe.Pointer(unsafe.SliceData(b)))
+}
+
+// SliceBytes views s as bytes.
+func SliceBytes[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*Size[T]())
+}
+
+// Slice views b, which must be aligned for T, as the whole Ts that fit in it.
+func Slice[T any](b []byte) []T {
+	if size := Size[T](); size > 0 && len(b) >= size {
+		return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/size)
+	}
+	return nil
+}

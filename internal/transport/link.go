@@ -1,0 +1,41 @@
+// Package transport moves bytes between two ranks: over a socket, a pair of
+// shared-memory rings, or any net.Conn. No operation on a link ever waits;
+// a Waitset does the waiting for all of a rank's links.
+package transport
+
+// A Link is an ordered byte stream in both directions. It has one reader and
+// one writer at a time, and is freed when both have closed their half.
+type Link interface {
+	// Read copies what has arrived to p. It returns 0 if nothing has, and io.EOF
+	// once the peer has closed and all its bytes are read.
+	Read(p []byte) (int, error)
+	// Write takes as many bytes as fit. A peer that is gone takes none, and it is
+	// Read that reports it, after the peer's last words.
+	Write(pieces [][]byte, need Attention) (int, error)
+	// Room tells the writer whether a Write may take more. If not, and wake is
+	// set, the Waitset has an event when that changes.
+	Room(wake bool) bool
+
+	CloseRead()
+	CloseWrite()
+	// Close closes both halves of a link that nobody uses.
+	Close() error
+
+	// attach joins the link to a set, before its first use.
+	attach(set *Waitset, token int32) error
+	// notified tells the reader's half that the set had an event for it.
+	notified()
+}
+
+// Attention says when a ring's reader wants its bell rung. A writer rings if
+// the reader's attention is at least what its bytes need.
+type Attention uint32
+
+const (
+	// Polling: the reader looks by itself.
+	Polling Attention = iota
+	// Urgent bytes need somebody to act, even if no goroutine waits for them.
+	Urgent
+	// Any bytes: a goroutine is parked until some arrive.
+	Any
+)

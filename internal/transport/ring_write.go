@@ -1,0 +1,122 @@
+package transport
+
+import (
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/race"
+)
+
+const (
+	// streamChunk cuts a long Write, so that the reader copies while the writer does.
+	streamChunk = 32<<10 - lengthSize
+	// zeroAhead keeps the zeroing of length words off the path of small messages.
+	zeroAhead = 128
+	// fetchAhead is how far before its use the writer asks for a cache line.
+	fetchAhead = 512
+)
+
+// maxChunk is small enough that a ring whose reader has caught up takes one,
+// whatever a wrap wastes and the reader has not published.
+func (r *Ring) maxChunk() int { return len(r.out.data)/4 - lengthSize }
+
+// Reserve returns the space for the next n bytes, or nil if there is none in
+// one piece. Commit publishes them.
+func (r *Ring) Reserve(n int) []byte {
+	out := &r.out
+	offset, size := out.pos&out.mask, chunkSize(n)
+	if out.pos+size >= r.limit || offset+size > out.mask+1 {
+		if n > r.maxChunk() || !r.fits(size) {
+			return nil
+		}
+		if offset+size > out.mask+1 {
+			r.publish(wrapMark, out.mask+1-offset)
+			offset = 0
+		}
+	}
+	return out.data[offset+lengthSize:][:n]
+}
+
+// fits says whether a chunk fits, after a wrap if it needs one. A head that
+// the peer made up can cost only that peer's own bytes.
+func (r *Ring) fits(size uint64) bool {
+	out := &r.out
+	r.limit = min(out.head.Load(), out.pos) + out.mask + 1
+	if left := out.mask + 1 - out.pos&out.mask; size > left {
+		size += left
+	}
+	return out.pos+size < r.limit
+}
+
+// Commit publishes the n bytes that Reserve returned.
+func (r *Ring) Commit(n int, need Attention) {
+	race.Release()
+	r.publish(uint64(n), chunkSize(n))
+	if r.out.attention.Load() >= uint32(need) {
+		r.wakeReader()
+	}
+	if next := r.out.pos; r.zeroed < next+zeroAhead && next+2*zeroAhead < r.limit {
+		for ; r.zeroed < next+zeroAhead+chunkAlign; r.zeroed += chunkAlign {
+			*(*uint64)(r.out.at(r.zeroed)) = 0
+		}
+		cpu.PrefetchForWrite(r.out.at(next + fetchAhead))
+	}
+}
+
+func (r *Ring) publish(length, size uint64) {
+	out := &r.out
+	next := out.pos + size
+	if next >= r.zeroed {
+		*(*uint64)(out.at(next)) = 0
+		r.zeroed = next + chunkAlign
+	}
+	out.length(out.pos).Store(length)
+	out.pos = next
+}
+
+func (r *Ring) wakeReader() {
+	if r.out.attention.Swap(uint32(Polling)) != uint32(Polling) {
+		r.bell.ring()
+	}
+}
+
+// Write implements Link.
+func (r *Ring) Write(pieces [][]byte, need Attention) (n int, _ error) {
+	total := 0
+	for _, p := range pieces {
+		total += len(p)
+	}
+	var piece []byte
+	for n < total {
+		chunk := r.Reserve(min(total-n, streamChunk, r.maxChunk()))
+		if chunk == nil {
+			break
+		}
+		for rest := chunk; len(rest) > 0; {
+			if len(piece) == 0 {
+				piece, pieces = pieces[0], pieces[1:]
+			}
+			k := copy(rest, piece)
+			rest, piece = rest[k:], piece[k:]
+		}
+		r.Commit(len(chunk), need)
+		n += len(chunk)
+	}
+	return n, nil
+}
+
+// Room implements Link.
+func (r *Ring) Room(wake bool) bool {
+	starved := uint32(0)
+	if wake {
+		starved = 1
+	}
+	if r.out.starved.Load() != starved {
+		r.out.starved.Store(starved)
+	}
+	if r.fits(chunkSize(min(streamChunk, r.maxChunk()))) {
+		return true
+	}
+	if wake {
+		r.wakeReader() // it may have slept through bytes that nobody waited for
+	}
+	return false
+}

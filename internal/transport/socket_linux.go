@@ -1,0 +1,207 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"go.uber.org/atomic"
+	"golang.org/x/sys/unix"
+
+	"github.com/activemsg/activemsg/internal/race"
+)
+
+// maxPieces is Linux's IOV_MAX.
+const maxPieces = 1024
+
+// socket is a non-blocking stream socket that Go's netpoller does not know.
+type socket struct {
+	fd      int
+	vectors []unix.Iovec // the writer's
+	full    atomic.Bool  // the last Write was cut short, and no event has come since
+
+	mu               sync.Mutex // guards the descriptor's life and its place in the set
+	set              *Waitset
+	token            int32
+	reading, writing bool
+	chime            [1]byte // what a bell sends
+}
+
+// NewSocket makes a link of c, which it owns from now on, even if it fails.
+func NewSocket(c net.Conn) (Link, error) {
+	switch c.(type) {
+	case *net.TCPConn, *net.UnixConn:
+		s, err := detach(c)
+		if err != nil {
+			return nil, err
+		}
+		return s, nil
+	}
+	return newPump(c), nil
+}
+
+func detach(c net.Conn) (*socket, error) {
+	defer c.Close()
+	sc, ok := c.(syscall.Conn)
+	if !ok {
+		return nil, errors.ErrUnsupported
+	}
+	raw, err := sc.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	if u, ok := c.(*net.UnixConn); ok {
+		_ = u.SetWriteBuffer(1 << 20) // only speed depends on it
+	}
+	s := &socket{reading: true, writing: true}
+	var dupErr error
+	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	return s, errors.Join(err, os.NewSyscallError("dup", dupErr))
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+	switch {
+	case errno == unix.EAGAIN || errno == unix.EINTR:
+		return 0, nil
+	case errno != 0:
+		return 0, os.NewSyscallError("recv", errno)
+	case n == 0:
+		return 0, io.EOF
+	}
+	race.Acquire()
+	return int(n), nil
+}
+
+func (s *socket) Write(pieces [][]byte, _ Attention) (total int, err error) {
+	race.Release()
+	for len(pieces) > 0 {
+		some := pieces[:min(len(pieces), maxPieces)]
+		n, size, errno := s.send(some)
+		switch errno {
+		case 0, unix.EAGAIN:
+		case unix.EINTR:
+			continue
+		case unix.EPIPE, unix.ECONNRESET:
+			s.full.Store(true)
+			return total, nil
+		default:
+			return total, os.NewSyscallError("send", errno)
+		}
+		if total += n; n < size {
+			return total, s.watchRoom(true)
+		}
+		pieces = pieces[len(some):]
+	}
+	return total, nil
+}
+
+func (s *socket) send(pieces [][]byte) (sent, size int, errno syscall.Errno) {
+	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
+	var n uintptr
+	if len(pieces) == 1 {
+		size = len(pieces[0])
+		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(pieces[0]))), uintptr(size), flags, 0, 0)
+	} else {
+		s.vectors = s.vectors[:0]
+		for _, p := range pieces {
+			v := unix.Iovec{Base: unsafe.SliceData(p)}
+			v.SetLen(len(p))
+			s.vectors = append(s.vectors, v)
+			size += len(p)
+		}
+		message := unix.Msghdr{Iov: &s.vectors[0]}
+		message.SetIovlen(len(s.vectors))
+		n, _, errno = unix.RawSyscall(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&message)), flags)
+		clear(s.vectors)
+	}
+	if errno != 0 {
+		n = 0
+	}
+	return int(n), size, errno
+}
+
+func (s *socket) Room(bool) bool { return !s.full.Load() }
+
+func (s *socket) watchRoom(full bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.full.Store(full)
+	if !s.reading || s.set == nil {
+		return nil
+	}
+	events := uint32(unix.EPOLLIN)
+	if full {
+		events |= unix.EPOLLOUT
+	}
+	return control(s.set.inner, unix.EPOLL_CTL_MOD, s.fd, events, s.token)
+}
+
+func (s *socket) notified() {
+	if s.full.Load() {
+		_ = s.watchRoom(false) // at worst the set reports room again
+	}
+}
+
+func (s *socket) attach(set *Waitset, token int32) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.set, s.token = set, token
+	return control(set.inner, unix.EPOLL_CTL_ADD, s.fd, unix.EPOLLIN, token)
+}
+
+func (s *socket) CloseRead() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reading && s.set != nil {
+		// Closing is not enough: a child between fork and exec shares the socket.
+		_ = control(s.set.inner, unix.EPOLL_CTL_DEL, s.fd, 0, 0)
+		delete(s.set.links, s.token)
+	}
+	s.closeHalf(&s.reading)
+}
+
+func (s *socket) CloseWrite() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.writing {
+		_ = unix.Shutdown(s.fd, unix.SHUT_WR) // fails only if the peer is gone
+	}
+	s.closeHalf(&s.writing)
+}
+
+func (s *socket) closeHalf(open *bool) {
+	was := *open
+	*open = false
+	if was && !s.reading && !s.writing {
+		unix.Close(s.fd)
+	}
+}
+
+func (s *socket) Close() error {
+	s.CloseRead()
+	s.CloseWrite()
+	return nil
+}
+
+// ring implements bell. A full socket already holds a ring that is unheard.
+func (s *socket) ring() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.writing {
+		if _, _, errno := s.send([][]byte{s.chime[:]}); errno != unix.EINTR {
+			return
+		}
+	}
+}
+
+// silence implements bell.
+func (s *socket) silence() error {
+	var rings [64]byte
+	_, err := s.Read(rings[:])
+	return err
+}

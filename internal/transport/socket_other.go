@@ -1,0 +1,27 @@
+//go:build !linux
+
+package transport
+
+import (
+	"errors"
+	"net"
+	"os"
+)
+
+// NewSocket makes a link of c, which it owns from now on.
+func NewSocket(c net.Conn) (Link, error) { return newPump(c), nil }
+
+// Rings are shared memory, which needs Linux.
+type Rings struct{}
+
+// NewRingFile fails: shared memory needs Linux.
+func NewRingFile(int) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+// MapRings fails: shared memory needs Linux.
+func MapRings(*os.File, int, bool) (*Rings, error) { return nil, errors.ErrUnsupported }
+
+// Close does nothing.
+func (*Rings) Close() error { return nil }
+
+// Link fails: shared memory needs Linux.
+func (*Rings) Link(net.Conn) (Link, error) { return nil, errors.ErrUnsupported }
