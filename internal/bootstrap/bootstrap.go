@@ -1,0 +1,187 @@
+// Package bootstrap finds out which rank of which job this process is, and
+// exchanges the ranks' addresses.
+//
+// Launchers differ only in how a rank learns where rank 0 listens and what the
+// secret is. From there one rendezvous serves them all: every rank hands its
+// card to rank 0 and takes a seat in a tree, down which rank 0 sends a single
+// verdict, either the directory or the reason for failure.
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/internal/auth"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/notice"
+)
+
+// Limits.
+const (
+	MaxRanks   = 1 << 20
+	MaxAddress = 1 << 10 // bytes in Card.Address
+	MaxProfile = 4 << 20 // bytes in Card.Profile
+)
+
+// Options are the program's settings. Each overrides its environment variable.
+type Options struct {
+	Rank, Size int    // Size 0: detect both
+	Addr       string // where rank 0 listens: host:port, or an abstract Unix name "@name"
+	Secret     []byte
+	Interface  string // a name, an address or a CIDR
+	TLS        bool
+	TLSConfig  *tls.Config
+	Custom     Bootstrap
+	Log        *slog.Logger
+}
+
+// A Bootstrap connects a job to a launcher that can pass a value between ranks.
+type Bootstrap interface {
+	Rank() int
+	Size() int
+	// Broadcast returns rank 0's data on every rank. Each Join calls it once on
+	// every rank. The data is at most 512 bytes and holds the job's secret.
+	Broadcast(ctx context.Context, data []byte) ([]byte, error)
+}
+
+// Site is what a rank must know to open its listeners.
+type Site struct {
+	Job         [16]byte // new for each Join
+	Credentials auth.Credentials
+	IP          netip.Addr // by which this rank reached the others; loopback for a local job
+}
+
+// Card is what a rank tells all the others.
+type Card struct {
+	Address []byte
+	Profile []byte // mostly equal on all ranks, so it travels deduplicated
+}
+
+// Directory holds every rank's card.
+type Directory struct {
+	Addresses [][]byte // by rank
+	Profiles  [][]byte // distinct, in the order of their lowest ranks
+	ProfileOf []int    // by rank, an index into Profiles
+}
+
+// Job is this process's place in a job. Join and Leave must not overlap.
+type Job struct {
+	Rank, Size int
+	Launcher   string // for people to read; "none" without one
+
+	addr        string
+	credentials auth.Credentials
+	iface       string
+	carrier     Bootstrap // if not nil, it carries rank 0's address and the secret
+	pmi         *pmi
+	gexrun      notice.Sender
+	log         *slog.Logger
+	fanout      int
+	dropped     atomic.Uint64
+}
+
+// Join calls listen at most once and returns the cards of all ranks. It is all
+// or nothing, and can be tried again. When ctx ends it takes up to a second
+// more to learn from rank 0 which ranks never came.
+//
+// A job of one rank calls listen too, but itself opens nothing.
+func (j *Job) Join(ctx context.Context, listen func(Site) (Card, error)) (*Directory, error) {
+	j.gexrun.Send(notice.Notice{Kind: notice.Joining, Rank: j.Rank})
+	defer j.gexrun.Send(notice.Notice{Kind: notice.JoinEnded, Rank: j.Rank})
+
+	r := &round{Job: j, listen: listen, site: Site{Credentials: j.credentials}}
+	join := r.follow
+	switch {
+	case j.Size == 1:
+		join = r.alone
+	case j.Rank == 0:
+		join = r.lead
+	}
+	directory, err := join(ctx)
+	var f *fault
+	if errors.As(err, &f) {
+		err = f.seenWith(r.listenErr, ctx.Err())
+	}
+	return directory, err
+}
+
+// Leave tells the launcher that this rank has finished cleanly. Under PMI the
+// process cannot join a job again.
+func (j *Job) Leave() error {
+	if j.pmi == nil {
+		return nil
+	}
+	return j.pmi.finalize()
+}
+
+// Abort tells gexrun why this rank gives up. It does not use PMI's abort, which
+// would kill the process before it could print the reason: a PMI launcher
+// learns of the failure when the process exits without having called Leave.
+func (j *Job) Abort(reason string) {
+	j.gexrun.Send(notice.Notice{Kind: notice.Aborted, Rank: j.Rank, Text: reason})
+}
+
+// Lost tells gexrun that a peer is gone, so that it blames the peer if this
+// rank fails next. Call it before the program can see the error.
+func (j *Job) Lost(peer int) {
+	j.gexrun.Send(notice.Notice{Kind: notice.Lost, Rank: j.Rank, Peer: peer})
+}
+
+// Dropped counts the connections that the rendezvous has turned away.
+func (j *Job) Dropped() uint64 { return j.dropped.Load() }
+
+// A round is one call of Join.
+type round struct {
+	*Job
+	listen    func(Site) (Card, error)
+	site      Site
+	listenErr error
+}
+
+func (r *round) alone(context.Context) (*Directory, error) {
+	rand.Read(r.site.Job[:])
+	r.site.Credentials.Secret = []byte(rand.Text())
+	r.site.IP = loopback
+	return compile([]*entry{r.prepare(nil)}).outcome(1)
+}
+
+// prepare opens this rank's listeners, unless there is an error already. A
+// failure travels in the entry, so that ranks that come later hear of it too.
+func (r *round) prepare(err error) *entry {
+	e := &entry{Rank: r.Rank, Size: r.Size}
+	if err == nil {
+		e.Card, err = r.listen(r.site)
+	}
+	if err == nil {
+		err = e.Card.check()
+	}
+	if err != nil {
+		r.listenErr = err
+		e.Card, e.Fault = Card{}, faultf(err, "rank %d could not join: %v", r.Rank, err)
+	}
+	return e
+}
+
+func (r *round) acceptor(admit func(net.Conn, []byte)) *auth.Acceptor {
+	return &auth.Acceptor{
+		Credentials: r.site.Credentials,
+		Hello:       r.site.Job[:],
+		Admit:       admit,
+		Reject:      func(net.Addr, error) { r.dropped.Inc() },
+	}
+}
+
+func (c Card) check() error {
+	if len(c.Address) > MaxAddress || len(c.Profile) > MaxProfile {
+		return faultf(errs.ErrTooLarge, "an address of %d bytes and a handler table of %d exceed the limits of %d and %d",
+			len(c.Address), len(c.Profile), MaxAddress, MaxProfile)
+	}
+	return nil
+}

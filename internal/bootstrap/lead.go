@@ -1,0 +1,192 @@
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// A roll is rank 0's record of who has come. Ranks are seated in the order of
+// arrival, so the tree has no gaps where ranks are missing, and rank 0 keeps a
+// connection only to its own children.
+type roll struct {
+	*round
+	*node
+	full chan struct{} // closed once every rank is seated
+
+	mu       sync.Mutex
+	entries  []*entry // by rank
+	profiles map[string][]byte
+	relays   []seat // in the order of arrival
+	arrived  int
+	seated   int
+	reached  map[netip.Addr]int // how many ranks came by each of our addresses
+	refusals []string
+}
+
+// lead is Join on rank 0.
+func (r *round) lead(ctx context.Context) (*Directory, error) {
+	rand.Read(r.site.Job[:])
+	l, err := r.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	roll := &roll{round: r, node: newNode(), full: make(chan struct{}),
+		entries: make([]*entry, r.Size), profiles: map[string][]byte{}, reached: map[netip.Addr]int{}}
+	acceptor := r.acceptor(func(conn net.Conn, _ []byte) { roll.admit(ctx, conn) })
+	acceptor.Reject = roll.reject
+	roll.serve(acceptor, l)
+
+	var verdict message
+	select {
+	case <-roll.full:
+		verdict = roll.complete()
+	case f := <-roll.faults:
+		verdict.Fault = roll.explain(f)
+	case <-ctx.Done():
+		verdict.Fault = roll.explain(withdrawal(ctx, 0))
+	}
+	encoded := verdict.encode()
+	if len(encoded) > maxDownward {
+		verdict = message{Fault: faultf(errs.ErrTooLarge, "the ranks' handler tables differ too much: together they exceed %d bytes", maxDownward)}
+		encoded = verdict.encode()
+	}
+	roll.decide(encoded)
+	return verdict.outcome(r.Size)
+}
+
+func (r *roll) admit(ctx context.Context, conn net.Conn) {
+	rank, seated, moved := 0, false, false
+	left := r.attend(ctx, conn, func(m message) *message {
+		switch {
+		case rank == 0 && m.Entry != nil:
+			place, refusal := r.enter(m.Entry, conn)
+			if refusal != nil {
+				r.dropped.Inc()
+				return &message{Fault: refusal}
+			}
+			rank = m.Entry.Rank
+			return &message{Seat: &place}
+		case rank != 0 && m.Seated != nil && !seated:
+			seated, moved = true, m.Seated.Parent != 0
+			r.countSeated()
+		case rank != 0 && m.Fault != nil:
+			r.report(m.Fault)
+		}
+		return nil
+	})
+	if left && rank != 0 && !moved {
+		r.report(departure(rank))
+	}
+}
+
+// enter records e and returns its seat, or the reason to refuse it.
+func (r *roll) enter(e *entry, conn net.Conn) (seat, *fault) {
+	if e.Size != r.Size || e.Rank < 1 || e.Rank >= r.Size {
+		f := faultf(errs.ErrMismatch, "%v: the job's size is %d on rank 0 but %d on rank %d", errs.ErrMismatch, r.Size, e.Size, e.Rank)
+		r.report(f)
+		return seat{}, f
+	}
+	if err := e.Card.check(); err != nil {
+		e.Card, e.Fault = Card{}, faultf(err, "rank %d could not join: %v", e.Rank, err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.entries[e.Rank] != nil {
+		r.noteLocked(fmt.Sprintf("a duplicate of rank %d was refused", e.Rank), conn.RemoteAddr())
+		return seat{}, faultf(errs.ErrConfig, "%v: duplicate rank %d: another process has joined as that rank; give each process its own", errs.ErrConfig, e.Rank)
+	}
+	if shared, known := r.profiles[string(e.Card.Profile)]; known {
+		e.Card.Profile = shared
+	} else {
+		r.profiles[string(e.Card.Profile)] = e.Card.Profile
+	}
+	r.entries[e.Rank] = e
+	r.reached[ipOf(conn.LocalAddr())]++
+
+	var place seat
+	if parent := r.arrived/r.fanout - 1; parent >= 0 && parent < len(r.relays) {
+		place = r.relays[parent]
+	}
+	r.arrived++
+	if e.Relay != "" {
+		r.relays = append(r.relays, seat{e.Rank, e.Relay})
+	}
+	return place, nil
+}
+
+func (r *roll) countSeated() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seated++; r.seated == r.Size-1 {
+		close(r.full)
+	}
+}
+
+// reject fails the job only for a proven member of it.
+func (r *roll) reject(from net.Addr, err error) {
+	r.dropped.Inc()
+	switch {
+	case errors.Is(err, errs.ErrMismatch):
+		r.report(faultf(err, "rank 0 refused the rank at %v: %v", from, err))
+	case errors.Is(err, errs.ErrAuth):
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.noteLocked("a process with a different secret or certificate was refused", from)
+	}
+}
+
+// noteLocked keeps a few refusals, since they may be why a rank is missing.
+func (r *roll) noteLocked(what string, from net.Addr) {
+	if len(r.refusals) < 4 && !slices.Contains(r.refusals, what) {
+		r.refusals = append(r.refusals, what)
+		r.log.Warn("gex: "+what, "from", from)
+	}
+}
+
+// complete adds rank 0's own entry. That comes last because only the others'
+// connections show which of its addresses they can reach.
+func (r *roll) complete() message {
+	r.mu.Lock()
+	var best netip.Addr
+	for ip, count := range r.reached {
+		if !best.IsValid() || best.IsLoopback() || !ip.IsLoopback() && count > r.reached[best] {
+			best = ip
+		}
+	}
+	entries := slices.Clone(r.entries)
+	r.mu.Unlock()
+	entries[0] = r.prepare(r.chooseIP(best))
+	return compile(entries)
+}
+
+// explain adds to f what only rank 0 knows.
+func (r *roll) explain(f *fault) *fault {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	parts := []string{f.Text}
+	var missing []int
+	for rank, e := range r.entries {
+		if e == nil && rank != 0 {
+			missing = append(missing, rank)
+		} else if e != nil && e.Fault != nil && len(parts) == 1 {
+			parts = append(parts, e.Fault.Text)
+		}
+	}
+	switch {
+	case len(missing) == 0 || errors.Is(f, errs.ErrMismatch):
+	case errors.Is(f, context.DeadlineExceeded):
+		parts = append(parts, errs.Ranks(missing)+" never came")
+	default:
+		parts = append(parts, errs.Ranks(missing)+" had not come yet")
+	}
+	return faultf(f, "%s", strings.Join(append(parts, r.refusals...), "; "))
+}

@@ -1,0 +1,127 @@
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"syscall"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+const maxInvitation = 512
+
+// An invitation is what rank 0 broadcasts through a Bootstrap.
+type invitation struct {
+	Addrs  []string `json:",omitempty"` // to be tried in this order
+	Secret string   `json:",omitempty"`
+	Error  string   `json:",omitempty"`
+}
+
+// open starts rank 0's listener and makes it known.
+func (r *round) open(ctx context.Context) (net.Listener, error) {
+	if r.carrier == nil {
+		return listenAt(ctx, r.addr)
+	}
+	l, addrs, err := r.listenAnywhere(ctx)
+	inv := invitation{Addrs: addrs, Secret: rand.Text()}
+	if err != nil {
+		inv = invitation{Error: fmt.Sprintf("%.400s", err)}
+	}
+	data, _ := json.Marshal(inv)
+	for len(data) > maxInvitation && len(inv.Addrs) > 1 {
+		inv.Addrs = inv.Addrs[:len(inv.Addrs)-1]
+		data, _ = json.Marshal(inv)
+	}
+	_, sendErr := r.carrier.Broadcast(ctx, data)
+	if err != nil {
+		return nil, fmt.Errorf("rank 0 could not join: %w", err)
+	}
+	if sendErr != nil {
+		l.Close()
+		return nil, fmt.Errorf("%s bootstrap: %w", r.Launcher, sendErr)
+	}
+	r.useSecret(inv.Secret)
+	return l, nil
+}
+
+// locate returns the addresses at which rank 0 may be.
+func (r *round) locate(ctx context.Context) ([]string, error) {
+	if r.carrier == nil {
+		return []string{r.addr}, nil
+	}
+	data, err := r.carrier.Broadcast(ctx, nil)
+	if err != nil {
+		return nil, fmt.Errorf("%s bootstrap: %w", r.Launcher, err)
+	}
+	var inv invitation
+	err = json.Unmarshal(data, &inv)
+	if inv.Error != "" {
+		return nil, faultf(errs.ErrConfig, "rank 0 could not join: %s", inv.Error)
+	}
+	if err != nil || len(inv.Addrs) == 0 || inv.Secret == "" {
+		return nil, fmt.Errorf("%w: the %s bootstrap's Broadcast did not return rank 0's data", errs.ErrCorrupt, r.Launcher)
+	}
+	r.useSecret(inv.Secret)
+	return inv.Addrs, nil
+}
+
+// useSecret adds the program's own secret, if any, which the launcher never sees.
+func (r *round) useSecret(fresh string) {
+	r.site.Credentials.Secret = append([]byte(fresh), r.credentials.Secret...)
+}
+
+// listenAnywhere listens on a free port and returns the addresses that lead to it.
+func (r *round) listenAnywhere(ctx context.Context) (net.Listener, []string, error) {
+	ips := []netip.Addr{loopback}
+	if r.iface != "" {
+		ip, err := findInterface(r.iface)
+		if err != nil {
+			return nil, nil, err
+		}
+		ips[0] = ip
+	} else if r.pmi == nil || !r.pmi.oneHost(ctx) {
+		if public := publicIPs(); len(public) > 0 {
+			ips = public
+		}
+	}
+	host := ""
+	if len(ips) == 1 {
+		host = ips[0].String()
+	}
+	l, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", errs.ErrConfig, err)
+	}
+	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+	var addrs []string
+	for _, ip := range ips {
+		addrs = append(addrs, net.JoinHostPort(ip.String(), port))
+	}
+	return l, addrs, nil
+}
+
+// listenAt listens on exactly addr if that is a literal address or localhost.
+// Any other name may mean something else here than on other hosts (Debian maps
+// a host's own name to 127.0.1.1) or not be in DNS yet, so only its port is used.
+func listenAt(ctx context.Context, addr string) (net.Listener, error) {
+	bind := addr
+	if isHostName(addr) {
+		_, port, _ := net.SplitHostPort(addr)
+		bind = ":" + port
+	}
+	l, err := new(net.ListenConfig).Listen(context.WithoutCancel(ctx), network(addr), bind)
+	if err == nil {
+		return l, nil
+	}
+	remedy := "give an address of rank 0's host"
+	if errors.Is(err, syscall.EADDRINUSE) {
+		remedy = "another program, another job or a duplicate rank 0 has it; choose another port"
+	}
+	return nil, fmt.Errorf("%w: rank 0 cannot listen on %s (%s): %w", errs.ErrConfig, addr, remedy, err)
+}

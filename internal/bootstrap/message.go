@@ -1,0 +1,167 @@
+package bootstrap
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// Limits of an encoded message, towards rank 0 and away from it.
+const (
+	maxUpward   = 2 * MaxProfile
+	maxDownward = 256 << 20
+)
+
+// A message travels as a 32-bit length and JSON. A rank's dialogue is:
+//
+//	to rank 0    Entry
+//	from rank 0  Seat, or a Fault that refuses this process alone
+//	             it dials the parent that Seat names, which greets it with a Seat
+//	to rank 0    Seated; unless it stays with rank 0, that connection ends here
+//	to parent    a Fault, if it gives up or loses a child
+//	from parent  the verdict: Directory or Fault
+//
+// A verdict of failure may take the place of any message that goes down.
+type message struct {
+	Entry     *entry     `json:",omitempty"`
+	Seat      *seat      `json:",omitempty"`
+	Seated    *seat      `json:",omitempty"`
+	Directory *Directory `json:",omitempty"`
+	Fault     *fault     `json:",omitempty"`
+}
+
+type entry struct {
+	Rank, Size int
+	Card       Card
+	Relay      string // where it accepts children; empty if it takes none
+	Fault      *fault
+}
+
+// A seat is a place in the tree. The zero seat is directly below rank 0.
+type seat struct {
+	Parent int
+	Relay  string
+}
+
+func (m message) encode() []byte {
+	body, _ := json.Marshal(m) // strings, numbers and slices always encode
+	return append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...)
+}
+
+func (m message) write(w io.Writer) error {
+	_, err := w.Write(m.encode())
+	return err
+}
+
+// readMessage allocates as bytes arrive, not as the length claims.
+func readMessage(r io.Reader, limit uint32) (m message, err error) {
+	var word [4]byte
+	if _, err := io.ReadFull(r, word[:]); err != nil {
+		return m, err
+	}
+	size := binary.LittleEndian.Uint32(word[:])
+	if size > limit {
+		return m, fmt.Errorf("%w: a rendezvous message of %d bytes exceeds the limit of %d", errs.ErrCorrupt, size, limit)
+	}
+	body, err := io.ReadAll(io.LimitReader(r, int64(size)))
+	if err != nil {
+		return m, err
+	}
+	if len(body) < int(size) {
+		return m, io.ErrUnexpectedEOF
+	}
+	if err := json.Unmarshal(body, &m); err != nil {
+		return message{}, fmt.Errorf("%w: rendezvous message: %w", errs.ErrCorrupt, err)
+	}
+	return m, nil
+}
+
+// compile returns the verdict on a full set of entries.
+func compile(entries []*entry) message {
+	d := &Directory{}
+	index := map[string]int{}
+	for _, e := range entries {
+		if e.Fault != nil {
+			return message{Fault: e.Fault}
+		}
+		i, known := index[string(e.Card.Profile)]
+		if !known {
+			i = len(d.Profiles)
+			index[string(e.Card.Profile)] = i
+			d.Profiles = append(d.Profiles, e.Card.Profile)
+		}
+		d.Addresses = append(d.Addresses, e.Card.Address)
+		d.ProfileOf = append(d.ProfileOf, i)
+	}
+	return message{Directory: d}
+}
+
+// outcome checks a verdict and turns it into Join's results.
+func (m message) outcome(size int) (*Directory, error) {
+	if m.Fault != nil {
+		return nil, m.Fault
+	}
+	d := m.Directory
+	valid := d != nil && len(d.Addresses) == size && len(d.ProfileOf) == size
+	for rank := 0; valid && rank < size; rank++ {
+		valid = d.ProfileOf[rank] >= 0 && d.ProfileOf[rank] < len(d.Profiles)
+	}
+	if !valid {
+		return nil, fmt.Errorf("%w: rank 0 sent no valid directory of %d ranks", errs.ErrCorrupt, size)
+	}
+	return d, nil
+}
+
+// kinds are the errors that keep their identity between ranks. The first stands
+// for every other. Their order is part of the wire format.
+var kinds = []error{
+	errs.ErrAborted, errs.ErrConfig, errs.ErrMismatch, errs.ErrAuth, errs.ErrInvalid,
+	errs.ErrTooLarge, errs.ErrCorrupt, errs.ErrDeparted, context.DeadlineExceeded,
+}
+
+const maxFaultText = 16 << 10
+
+// A fault is an error that can travel.
+type fault struct {
+	Kind  uint // an index into kinds
+	Text  string
+	local []error // what this rank knows of the cause at first hand
+}
+
+func faultf(cause error, format string, args ...any) *fault {
+	text := fmt.Sprintf(format, args...)
+	f := &fault{Text: text[:min(len(text), maxFaultText)]}
+	for i, kind := range kinds {
+		if errors.Is(cause, kind) {
+			f.Kind = uint(i)
+			break
+		}
+	}
+	return f
+}
+
+func (f *fault) Error() string { return f.Text }
+
+func (f *fault) Unwrap() []error {
+	kind := kinds[0]
+	if f.Kind < uint(len(kinds)) {
+		kind = kinds[f.Kind]
+	}
+	return append([]error{kind}, f.local...)
+}
+
+// seenWith returns a copy of f that also matches those of causes that are not nil.
+func (f *fault) seenWith(causes ...error) *fault {
+	seen := &fault{Kind: f.Kind, Text: f.Text}
+	for _, cause := range causes {
+		if cause != nil {
+			seen.local = append(seen.local, cause)
+		}
+	}
+	return seen
+}
