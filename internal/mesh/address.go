@@ -1,0 +1,60 @@
+package mesh
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"os"
+	"runtime"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+const linux = runtime.GOOS == "linux"
+
+// A socketName is random, so whoever can reach it shares the owner's host.
+type socketName [12]byte
+
+// path is abstract on Linux, which leaves nothing behind. Elsewhere it avoids
+// TMPDIR, which may be longer than a socket's path can be.
+func (n socketName) path() string {
+	if linux {
+		return "@gex-" + hex.EncodeToString(n[:])
+	}
+	return "/tmp/gex-" + hex.EncodeToString(n[:])
+}
+
+// An address says where a rank listens. A missing listener is zero.
+type address struct {
+	kernel [8]byte
+	socket socketName
+	tcp    netip.AddrPort
+}
+
+func (a address) encode() []byte {
+	b, _ := a.tcp.AppendBinary(append(a.kernel[:], a.socket[:]...)) // never fails
+	return b
+}
+
+func parseAddress(b []byte) (address, error) {
+	var a address
+	fixed := len(a.kernel) + len(a.socket)
+	if len(b) < fixed || a.tcp.UnmarshalBinary(b[fixed:]) != nil {
+		return a, fmt.Errorf("%w: %d bytes that are no address", errs.ErrCorrupt, len(b))
+	}
+	copy(a.socket[:], b[copy(a.kernel[:], b):])
+	return a, nil
+}
+
+// kernelID is the same for processes that compete for the same cores, even in
+// different containers.
+func kernelID() [8]byte {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		host, _ := os.Hostname()
+		id = []byte(host)
+	}
+	sum := sha256.Sum256(id)
+	return [8]byte(sum[:])
+}

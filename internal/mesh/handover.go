@@ -1,0 +1,135 @@
+package mesh
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/activemsg/activemsg/internal/transport"
+)
+
+// handOver sets up rings over conn: the creator sends their file and one end
+// of a fresh socket pair for the bell, and the other rank answers. Each has
+// built its whole link before it says yes, and conn has no part in that link,
+// so nothing can fail after the answer and conn is still good after a no.
+//
+// Both ranks get a link, or both get denied, unless conn breaks: that is err.
+func (m *Mesh) handOver(p *peer, conn *net.UnixConn, creator bool) (link transport.Link, denied, err error) {
+	h := handOver{config: &m.config, conn: conn}
+	if creator {
+		denied, err = h.offer()
+	} else {
+		denied, err = h.take()
+	}
+	if denied == nil && err == nil {
+		p.local.Store(true)
+		return h.link, nil, nil
+	}
+	if h.link != nil {
+		h.link.Close()
+	}
+	return nil, denied, err
+}
+
+// requireHandOver is handOver for a connection that has no other use.
+func (m *Mesh) requireHandOver(ctx context.Context, p *peer, conn *net.UnixConn, creator bool) (transport.Link, error) {
+	var link transport.Link
+	err := during(ctx, conn, func() error {
+		made, denied, err := m.handOver(p, conn, creator)
+		link = made
+		return cmp.Or(err, denied)
+	})
+	if err != nil && link != nil {
+		link.Close()
+	}
+	return link, err
+}
+
+type handOver struct {
+	config *Config
+	conn   *net.UnixConn
+	failed error // the first step that failed; later steps are skipped
+	link   transport.Link
+}
+
+func (h *handOver) step(name string, do func() error) {
+	if h.failed != nil {
+		return
+	}
+	var err error
+	if h.config.Fault != nil {
+		err = h.config.Fault(name)
+	}
+	if err == nil {
+		err = do()
+	}
+	if err != nil {
+		h.failed = fmt.Errorf("the shared-memory hand-over failed on rank %d at step %q: %w", h.config.Rank, name, err)
+	}
+}
+
+func (h *handOver) offer() (denied, err error) {
+	var memory, ours, theirs *os.File
+	defer func() { closeFiles(memory, ours, theirs) }()
+	h.step("create", func() (err error) {
+		if memory, err = transport.NewRingFile(h.config.RingSize); err == nil {
+			ours, theirs, err = socketPair()
+		}
+		return err
+	})
+	h.build(memory, ours, true)
+	h.step("send", func() error { return sendFiles(h.conn, memory, theirs) })
+	if h.failed != nil {
+		if err := sendFiles(h.conn); err != nil {
+			return nil, err
+		}
+	}
+	closeFiles(memory, ours, theirs) // not to hold them while the peer is slow
+	if err := tell(h.conn, h.failed); err != nil {
+		return nil, err
+	}
+	denied, err = hear(h.conn)
+	return cmp.Or(h.failed, denied), err
+}
+
+func (h *handOver) take() (denied, err error) {
+	files, lost := receiveFiles(h.conn, 2)
+	defer closeFiles(files...)
+	if lost != nil && !errors.Is(lost, errFilesLost) {
+		return nil, lost
+	}
+	if h.failed, err = hear(h.conn); err != nil {
+		return nil, err
+	}
+	h.step("receive", func() error { return lost })
+	if h.failed == nil {
+		h.build(files[0], files[1], false)
+	}
+	return h.failed, tell(h.conn, h.failed)
+}
+
+// build makes h.link, and keeps neither file.
+func (h *handOver) build(memory, bell *os.File, creator bool) {
+	var rings *transport.Rings
+	h.step("map", func() (err error) {
+		rings, err = transport.MapRings(memory, h.config.RingSize, creator)
+		return err
+	})
+	h.step("link", func() error {
+		conn, err := net.FileConn(bell)
+		if err != nil {
+			return err
+		}
+		link, err := rings.Link(conn)
+		if rings = nil; err == nil {
+			h.link = link
+		}
+		return err
+	})
+	if rings != nil {
+		rings.Close()
+	}
+}

@@ -1,0 +1,303 @@
+package mesh
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime/debug"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/atomic"
+	"go.uber.org/goleak"
+
+	"github.com/activemsg/activemsg/internal/auth"
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(-1) // a finalizer would hide a leaked descriptor
+	debug.SetMemoryLimit(512 << 20)
+	goleak.VerifyTestMain(m)
+}
+
+type event struct {
+	Connection
+	peer int
+	err  error
+}
+
+type rank struct {
+	*Mesh
+	events chan event
+}
+
+// held counts this process's descriptors and shared mappings.
+func held() [2]int {
+	fds, _ := os.ReadDir("/proc/self/fd")
+	maps, _ := os.ReadFile("/proc/self/maps")
+	return [2]int{len(fds), bytes.Count(maps, []byte("/memfd:"))}
+}
+
+// listenAll returns ranks that have not started. When the test ends, they must
+// have no unread event and leave nothing open.
+func listenAll(t *testing.T, size int, tune func(*Config)) ([]rank, [][]byte) {
+	if !linux {
+		t.Skip("needs shared memory")
+	}
+	if l, err := net.Listen("tcp", "127.0.0.1:0"); err == nil { // opens the netpoller
+		l.Close()
+	}
+	before := held()
+	t.Cleanup(func() { assert.Equal(t, before, held()) })
+	var ranks []rank
+	var addresses [][]byte
+	for i := range size {
+		events := make(chan event, 2*size)
+		config := Config{
+			Rank: i, Size: size, RingSize: 16 << 10, Lanes: 1,
+			Credentials: auth.Credentials{Secret: []byte("secret")},
+			OnLink:      func(peer int, c Connection) { events <- event{Connection: c, peer: peer} },
+			OnFail:      func(peer int, err error) { events <- event{peer: peer, err: err} },
+		}
+		if tune != nil {
+			tune(&config)
+		}
+		m, err := Listen(config)
+		require.NoError(t, err)
+		t.Cleanup(func() {
+			m.Close()
+			assert.Empty(t, events)
+		})
+		ranks, addresses = append(ranks, rank{m, events}), append(addresses, m.Address())
+	}
+	return ranks, addresses
+}
+
+func startAll(t *testing.T, size int, tune func(*Config)) []rank {
+	ranks, addresses := listenAll(t, size, tune)
+	for _, r := range ranks {
+		require.NoError(t, r.Start(addresses))
+	}
+	return ranks
+}
+
+func (r rank) next(t *testing.T) event {
+	t.Helper()
+	select {
+	case e := <-r.events:
+		e.Close()
+		return e
+	case <-time.After(30 * time.Second):
+		require.FailNow(t, "no callback")
+		return event{}
+	}
+}
+
+func expectLinks(t *testing.T, ranks []rank, transport string, replaces bool) (why []string) {
+	t.Helper()
+	for _, r := range ranks {
+		seen := map[int]bool{}
+		for range len(ranks) - 1 {
+			e := r.next(t)
+			require.NoError(t, e.err)
+			require.Equal(t, transport, e.Transport)
+			require.Equal(t, replaces, e.Replaces)
+			require.Len(t, e.Lanes, r.config.Lanes-1)
+			require.False(t, seen[e.peer])
+			seen[e.peer], why = true, append(why, e.Why)
+		}
+	}
+	return why
+}
+
+func TestAllDialAtOnce(t *testing.T) {
+	for want, tune := range map[string]func(*Config){
+		Shm:  nil,
+		Unix: func(c *Config) { c.Transport, c.Credentials.TLS = Unix, true },
+		TCP:  func(c *Config) { c.Transport, c.Lanes = TCP, 3 },
+		TLS:  func(c *Config) { c.Transport, c.Lanes, c.Credentials.TLS = TCP, 2, true },
+	} {
+		t.Run(want, func(t *testing.T) {
+			ranks := startAll(t, 6, tune)
+			for i, r := range ranks {
+				for j := range ranks {
+					if i != j {
+						r.Connect(j)
+						ranks[j].Connect(i)
+					}
+				}
+			}
+			expectLinks(t, ranks, want, false)
+			local, err := ranks[1].Local(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, []int{0, 1, 2, 3, 4, 5}, local)
+			assert.Equal(t, 6, ranks[1].Nearby())
+		})
+	}
+}
+
+func TestHandOverFailsAtEachStep(t *testing.T) {
+	for victim, steps := range [][]string{{"create", "map", "link", "send"}, {"receive", "map", "link"}} {
+		for _, step := range steps {
+			var broken atomic.Bool
+			faulty := func(transport string) func(*Config) {
+				broken.Store(true)
+				return func(c *Config) {
+					c.Transport = transport
+					c.Fault = func(at string) error {
+						if at == step && c.Rank == victim && broken.Load() {
+							return errors.New("injected")
+						}
+						return nil
+					}
+				}
+			}
+			why := fmt.Sprintf("on rank %d at step %q: injected", victim, step)
+			t.Run(fmt.Sprint("auto ", step, victim), func(t *testing.T) {
+				ranks := startAll(t, 2, faulty(Auto))
+				ranks[victim].Connect(1 - victim)
+				for _, got := range expectLinks(t, ranks, Unix, false) {
+					assert.Contains(t, got, why)
+				}
+				for i, r := range ranks {
+					require.ErrorContains(t, r.Upgrade(t.Context(), 1-i), why)
+				}
+				broken.Store(false)
+				var both sync.WaitGroup
+				for i, r := range ranks {
+					both.Go(func() { assert.NoError(t, r.Upgrade(t.Context(), 1-i)) })
+				}
+				both.Wait()
+				expectLinks(t, ranks, Shm, true)
+				require.NoError(t, ranks[0].Upgrade(t.Context(), 1))
+			})
+			t.Run(fmt.Sprint("shm ", step, victim), func(t *testing.T) {
+				ranks := startAll(t, 2, faulty(Shm))
+				ranks[0].Connect(1)
+				ranks[1].Connect(0)
+				for _, r := range ranks {
+					assert.ErrorContains(t, r.next(t).err, why)
+				}
+			})
+		}
+	}
+}
+
+func TestOtherHostMeansTCP(t *testing.T) {
+	ranks, addresses := listenAll(t, 2, nil)
+	for i, r := range ranks {
+		addresses[i][len(r.self.kernel)]++ // a socket name that nobody has here
+	}
+	for _, r := range ranks {
+		require.NoError(t, r.Start(addresses))
+	}
+	ranks[1].Connect(0)
+	expectLinks(t, ranks, TCP, false)
+	require.ErrorIs(t, ranks[0].Upgrade(t.Context(), 1), ErrNotLocal)
+	local, err := ranks[0].Local(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []int{0}, local)
+}
+
+func TestSlowPeerIsAwaited(t *testing.T) {
+	ranks, addresses := listenAll(t, 2, nil)
+	require.NoError(t, ranks[0].Start(addresses))
+	ranks[0].Connect(1)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Millisecond)
+	defer cancel()
+	_, err := ranks[0].Local(ctx)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.Empty(t, ranks[1].events)
+	require.NoError(t, ranks[1].Start(addresses))
+	expectLinks(t, ranks, Shm, false)
+}
+
+func TestFailures(t *testing.T) {
+	t.Run("gone", func(t *testing.T) {
+		ranks := startAll(t, 2, nil)
+		ranks[1].Close()
+		ranks[0].Connect(1)
+		assert.ErrorIs(t, ranks[0].next(t).err, ErrGone)
+	})
+	t.Run("refused", func(t *testing.T) {
+		ranks := startAll(t, 2, nil)
+		ranks[1].Refuse(0)
+		ranks[1].Connect(0)
+		ranks[0].Connect(1)
+		assert.ErrorIs(t, ranks[0].next(t).err, ErrRefused)
+	})
+	t.Run("settings", func(t *testing.T) {
+		ranks := startAll(t, 2, func(c *Config) { c.Settings = fmt.Sprint("window=", c.Rank) })
+		ranks[0].Connect(1)
+		for _, r := range ranks {
+			err := r.next(t).err
+			assert.ErrorIs(t, err, errs.ErrMismatch)
+			assert.ErrorContains(t, err, "window=0")
+			assert.ErrorContains(t, err, "window=1")
+		}
+	})
+	t.Run("secret", func(t *testing.T) {
+		ranks := startAll(t, 2, func(c *Config) { c.Credentials.Secret = []byte{byte(c.Rank)} })
+		ranks[0].Connect(1)
+		assert.ErrorIs(t, ranks[0].next(t).err, errs.ErrAuth)
+		assert.Eventually(t, func() bool { return ranks[1].Dropped() == 1 }, 10*time.Second, time.Millisecond)
+	})
+	t.Run("close while dialling", func(t *testing.T) {
+		ranks, addresses := listenAll(t, 2, nil)
+		require.NoError(t, ranks[0].Start(addresses))
+		ranks[0].Connect(1)
+		ranks[0].Close()
+		assert.ErrorIs(t, ranks[0].Upgrade(t.Context(), 1), errs.ErrClosed)
+	})
+}
+
+func TestServicePassesFiles(t *testing.T) {
+	ranks := startAll(t, 2, func(c *Config) { c.Transport = TCP })
+	ranks[1].Serve("echo", func(from int, c *net.UnixConn) {
+		defer c.Close()
+		if f, err := ReceiveFile(c); assert.NoError(t, err) {
+			fmt.Fprint(f, "from ", from)
+			f.Close()
+		}
+		_, _ = io.Copy(io.Discard, c)
+	})
+	_, err := ranks[0].Open(t.Context(), 1, "other")
+	require.ErrorContains(t, err, `no service "other"`)
+	c, err := ranks[0].Open(t.Context(), 1, "echo")
+	require.NoError(t, err)
+	defer c.Close()
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	defer r.Close()
+	require.NoError(t, SendFile(c, w))
+	w.Close()
+	got, _ := io.ReadAll(r)
+	assert.Equal(t, "from 0", string(got))
+	ranks[1].Close() // with the service still reading
+}
+
+func FuzzParsers(f *testing.F) {
+	f.Add(address{}.encode())
+	f.Add(new(Mesh).hello(request{purpose: forService, service: "echo"}))
+	f.Add([]byte{noteFailed, 1, 0, 'x'})
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if a, err := parseAddress(b); err == nil {
+			assert.Equal(t, b, a.encode())
+		}
+		if h, err := parseHello(b); err == nil {
+			m := Mesh{config: Config{Job: h.job, Rank: h.from}, settings: h.settings}
+			assert.Equal(t, b, m.hello(h.request))
+		}
+		if outcome, _ := hear(bytes.NewReader(b)); outcome != nil {
+			assert.LessOrEqual(t, len(outcome.Error()), maxNoteText)
+		}
+	})
+}
