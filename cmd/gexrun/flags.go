@@ -1,0 +1,75 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/activemsg/activemsg/internal/launch"
+)
+
+const usage = `Usage: gexrun [flags] PROGRAM [ARG...]
+
+Runs PROGRAM as the ranks of one gex job on this host.
+
+  -n N          number of ranks (default 1)
+  -transport T  auto, shm, unix or tcp (default: $GEX_TRANSPORT, or else auto)
+  -timeout D    end the job after D, such as 30s or 5m (default: never)
+  -tag          start each line of output with its rank, as "[2] "
+  -keep-going   when a rank fails, let the others run on
+  -version      print the version
+
+Lines of output stay whole. Rank 0 gets standard input. Signals are passed on;
+a second interrupt kills the ranks. Unless GOMAXPROCS is set, the ranks share
+the cores, with at least 2 each.
+
+The first failure ends the job, is named last and gives the exit status: the
+rank's own, or 128 plus its signal. Otherwise 2 is bad usage, 124 a timeout,
+126 a program that cannot be run and 127 one that was not found.
+
+Example: gexrun -n 4 -tag ./hello
+`
+
+type settings struct {
+	ranks     int
+	transport string
+	timeout   time.Duration
+	tag       bool
+	keepGoing bool
+	version   bool
+	command   []string
+}
+
+func parseFlags(args []string) (s settings, err error) {
+	flags := flag.NewFlagSet("gexrun", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.IntVar(&s.ranks, "n", 1, "")
+	flags.Func("transport", "", func(name string) error {
+		if s.transport = name; !slices.Contains([]string{"auto", "shm", "unix", "tcp"}, name) {
+			return errors.New("want auto, shm, unix or tcp")
+		}
+		return nil
+	})
+	flags.Func("timeout", "", func(text string) (err error) {
+		if s.timeout, err = time.ParseDuration(text); err != nil || s.timeout < 0 {
+			return errors.New("want a duration with its unit, such as 30s or 5m")
+		}
+		return nil
+	})
+	flags.BoolVar(&s.tag, "tag", false, "")
+	flags.BoolVar(&s.keepGoing, "keep-going", false, "")
+	flags.BoolVar(&s.version, "version", false, "")
+	if err := flags.Parse(args); err != nil || s.version {
+		return s, err
+	}
+	if s.ranks < 1 || s.ranks > launch.MaxRanks {
+		return s, fmt.Errorf("-n is %d: want 1 to %d ranks", s.ranks, launch.MaxRanks)
+	}
+	if s.command = flags.Args(); len(s.command) == 0 {
+		return s, errors.New("no program to run")
+	}
+	return s, nil
+}

@@ -1,0 +1,153 @@
+// Command gexrun runs a program as the ranks of one gex job on this host.
+// See gexrun -h.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/launch"
+	"github.com/activemsg/activemsg/internal/version"
+)
+
+// Exit statuses, as shells and timeout(1) have them.
+const (
+	exitUsage      = 2
+	exitTimeout    = 124
+	exitCannotRun  = 126
+	exitNotFound   = 127
+	exitBrokenPipe = 128 + int(syscall.SIGPIPE)
+)
+
+var errTimeout = errors.New("timed out")
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	s, err := parseFlags(args)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Print(usage)
+		return 0
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "gexrun: %v\nUsage: gexrun [flags] PROGRAM [ARG...]; gexrun -h lists the flags.\n", err)
+		return exitUsage
+	case s.version:
+		fmt.Println(version.Line("gexrun"))
+		return 0
+	}
+
+	// ctx ends when the user has asked for the end, by a signal or by -timeout.
+	ctx, hurry := context.WithCancel(context.Background())
+	defer hurry()
+	out := newOutput(s)
+	options := launch.Options{
+		Ranks: s.ranks, Command: s.command, Stdin: os.Stdin, Output: out.forRank, KeepGoing: s.keepGoing, Adopt: true,
+		Failed: func(f *launch.Failure) { out.say(ctx, f.Error()+"; the others keep going") },
+	}
+	if s.transport != "" {
+		options.Env = append(options.Env, "GEX_TRANSPORT="+s.transport)
+	}
+	signals := catchSignals()
+	job, err := launch.Start(options)
+	if err != nil {
+		return explainStart(ctx, out, err)
+	}
+	go relaySignals(signals, job, hurry)
+	if s.timeout > 0 {
+		time.AfterFunc(s.timeout, func() {
+			job.Stop(timeoutReport(job, s))
+			hurry()
+		})
+	}
+	return explainEnd(ctx, out, job.Wait(ctx))
+}
+
+// timeoutReport says where the job stands. The ranks are still running.
+func timeoutReport(job *launch.Job, s settings) error {
+	var running []int
+	for rank := range s.ranks {
+		if _, exited := job.Status(rank); !exited {
+			running = append(running, rank)
+		}
+	}
+	return fmt.Errorf("%w after %v, with %s still running", errTimeout, s.timeout, errs.Ranks(running))
+}
+
+func explainStart(ctx context.Context, out *output, err error) int {
+	program, hint := out.command[0], ""
+	if _, here := os.Stat(program); here == nil && !strings.Contains(program, "/") {
+		hint = "; for the file in this folder, write ./" + program
+	}
+	if strings.HasSuffix(program, ".go") {
+		hint = "; build it first, with go build"
+	}
+	out.say(ctx, err.Error()+hint)
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return exitNotFound
+	}
+	return exitCannotRun
+}
+
+func explainEnd(ctx context.Context, out *output, err error) int {
+	var failure *launch.Failure
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &failure):
+		out.say(ctx, err.Error())
+		return failure.Code
+	case errors.Is(err, syscall.EPIPE): // as in "| head", which needs no comment
+		return exitBrokenPipe
+	}
+	out.say(ctx, err.Error())
+	if errors.Is(err, errTimeout) {
+		return exitTimeout
+	}
+	return 1
+}
+
+func catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	// Caught, so that a write fails; not ignored, which the ranks would inherit.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signals
+}
+
+func relaySignals(signals <-chan os.Signal, job *launch.Job, hurry func()) {
+	var interrupted time.Time
+	for received := range signals {
+		switch sig := received.(syscall.Signal); sig {
+		case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP:
+			hurry()
+			// timeout(1) signals both its child and its group, which is one request.
+			if sig == syscall.SIGINT && interrupted.IsZero() {
+				interrupted = time.Now()
+			} else if sig == syscall.SIGINT && time.Since(interrupted) > 100*time.Millisecond {
+				sig = syscall.SIGKILL
+			}
+			job.SignalAll(sig)
+			job.SignalAll(syscall.SIGCONT)
+		case syscall.SIGTSTP:
+			job.SignalAll(sig)
+			_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+		default:
+			job.SignalAll(sig)
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package launch
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"sync"
+	"time"
+)
+
+// maxHeld is how much of an unfinished line stays in memory. The rest waits in
+// a nameless temporary file: to hold the console for the line instead would
+// block other ranks, which its writer may be waiting for.
+const maxHeld = 256 << 10
+
+// A Console merges several streams into one writer, a whole line at a time.
+type Console struct {
+	mu   sync.Mutex
+	out  io.Writer
+	open *Stream // has written part of a line
+}
+
+// NewConsole returns a console that writes to out.
+func NewConsole(out io.Writer) *Console { return &Console{out: out} }
+
+// A Stream is one source of lines. Set its fields before the first Write.
+type Stream struct {
+	Prefix string
+	// Patience, if not 0, is how long an unfinished line is held back. It is for
+	// prompts. If another stream writes meanwhile, the line is broken there.
+	Patience time.Duration
+	// Verbatim leaves a last line that has no newline as it is.
+	Verbatim bool
+
+	console *Console
+	mu      sync.Mutex // taken before the console's
+	spill   *os.File   // the start of the unfinished line
+	spilled int64
+	held    []byte // the rest of it
+	timer   *time.Timer
+	err     error
+}
+
+// Stream adds a stream to the console.
+func (c *Console) Stream() *Stream { return &Stream{console: c} }
+
+func (s *Stream) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	end := bytes.LastIndexByte(p, '\n') + 1
+	if end > 0 {
+		s.emit(p[:end])
+	}
+	if s.held = append(s.held, p[end:]...); len(s.held) > maxHeld && !s.spillHeld() {
+		s.emit(nil)
+	}
+	if s.Patience > 0 && end < len(p) {
+		if s.timer == nil {
+			s.timer = time.AfterFunc(s.Patience, s.flush)
+		}
+		s.timer.Reset(s.Patience)
+	}
+	if s.err != nil {
+		return 0, s.err
+	}
+	return len(p), nil
+}
+
+func (s *Stream) flush() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unfinished() {
+		s.emit(nil)
+	}
+}
+
+func (s *Stream) unfinished() bool { return len(s.held) > 0 || s.spill != nil }
+
+// Close writes the unfinished line, if any.
+func (s *Stream) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	if s.unfinished() && s.Verbatim {
+		s.emit(nil)
+	} else if s.unfinished() {
+		s.emit([]byte("\n"))
+	}
+	return s.err
+}
+
+func (s *Stream) spillHeld() bool {
+	for _, dir := range []string{os.TempDir(), "/tmp"} {
+		if s.spill == nil {
+			if s.spill, _ = os.CreateTemp(dir, "gexrun-line-"); s.spill != nil {
+				os.Remove(s.spill.Name())
+			}
+		}
+	}
+	if s.spill == nil {
+		return false
+	}
+	if _, err := s.spill.WriteAt(s.held, s.spilled); err != nil {
+		return false
+	}
+	s.spilled += int64(len(s.held))
+	s.held = s.held[:0]
+	return true
+}
+
+// emit writes what is held back, followed by lines.
+func (s *Stream) emit(lines []byte) {
+	c := s.console
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var out []byte
+	if c.open != s {
+		if c.open != nil {
+			out = append(out, '\n')
+		}
+		out = append(out, s.Prefix...)
+	}
+	if s.spill != nil {
+		s.write(out)
+		out = out[:0]
+		if s.err == nil {
+			_, s.err = io.Copy(c.out, io.NewSectionReader(s.spill, 0, s.spilled))
+		}
+		s.spill.Close()
+		s.spill, s.spilled = nil, 0
+	}
+	out, s.held = append(out, s.held...), s.held[:0]
+	c.open = s
+	for line := range bytes.Lines(lines) {
+		if c.open == nil {
+			out = append(out, s.Prefix...)
+		}
+		out, c.open = append(out, line...), nil
+	}
+	s.write(out)
+}
+
+func (s *Stream) write(p []byte) {
+	if s.err == nil && len(p) > 0 {
+		_, s.err = s.console.out.Write(p)
+	}
+}

@@ -1,0 +1,123 @@
+package launch
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/notice"
+)
+
+// A history is what the ranks have told and done, in order. It does no I/O.
+type history struct {
+	clock int // counts events; a time of 0 means never
+	ranks []record
+	first int // the first rank to exit with a failure, or -1
+	alive int
+}
+
+type record struct {
+	joinBegan, joinEnded int
+	troubled             int           // when it first aborted or lost a peer
+	trouble              notice.Notice // which of the two
+	exited               bool
+	status               syscall.WaitStatus
+}
+
+func (r *record) failed() bool  { return r.exited && r.status != 0 }
+func (r *record) aborted() bool { return r.troubled != 0 && r.trouble.Kind == notice.Aborted }
+
+func newHistory(size int) *history {
+	return &history{ranks: make([]record, size), first: -1, alive: size}
+}
+
+func (h *history) has(rank int) bool { return rank >= 0 && rank < len(h.ranks) }
+
+func (h *history) note(n notice.Notice) {
+	if !h.has(n.Rank) || !h.has(n.Peer) {
+		return
+	}
+	h.clock++
+	switch r := &h.ranks[n.Rank]; n.Kind {
+	case notice.Joining:
+		r.joinBegan = h.clock
+	case notice.JoinEnded:
+		r.joinEnded = h.clock
+	case notice.Aborted, notice.Lost:
+		if r.troubled == 0 {
+			r.troubled, r.trouble = h.clock, n
+		}
+	}
+}
+
+func (h *history) exit(rank int, status syscall.WaitStatus) {
+	r := &h.ranks[rank]
+	if r.exited {
+		return
+	}
+	r.exited, r.status = true, status
+	h.alive--
+	if r.failed() && h.first < 0 {
+		h.first = rank
+	}
+}
+
+// cause returns the first cause of failure, or nil. Exits come in no useful
+// order, since a rank's peers may notice its end and exit sooner than it does,
+// so cause goes from the first failed rank to the peer that it had lost, and so
+// on back in time. The answer is not final while a rank on that path still runs.
+func (h *history) cause() (f *Failure, final bool) {
+	if h.first < 0 {
+		return nil, false
+	}
+	final = true
+	for rank, before := h.first, h.clock+1; ; {
+		r := &h.ranks[rank]
+		final = final && r.exited
+		switch {
+		case r.failed():
+			f = failureOf(rank, r.status)
+			if r.aborted() {
+				f.what, f.quote = "aborted and "+f.what, strings.Join(strings.Fields(r.trouble.Text), " ")
+			}
+		case r.aborted():
+			f = &Failure{Rank: rank, Code: f.Code, what: "aborted", quote: strings.Join(strings.Fields(r.trouble.Text), " ")}
+		case r.exited:
+			f.what += fmt.Sprintf(" after rank %d had left with status 0", rank)
+		default:
+			f.what += fmt.Sprintf(" after losing rank %d", rank)
+		}
+		if r.troubled == 0 || r.troubled >= before || r.aborted() || r.status.Signaled() {
+			return f, final
+		}
+		rank, before = r.trouble.Peer, r.troubled
+	}
+}
+
+// stranded finds ranks that wait in Join for one that has exited. A Join that
+// began before the exited rank's last Join ended is that same Join, and is
+// about to return.
+func (h *history) stranded() *Failure {
+	absent := -1
+	for rank, r := range h.ranks {
+		if r.exited && (absent < 0 || r.joinEnded < h.ranks[absent].joinEnded) {
+			absent = rank
+		}
+	}
+	if absent < 0 {
+		return nil
+	}
+	var waiting []int
+	for rank, r := range h.ranks {
+		if !r.exited && r.joinBegan > max(r.joinEnded, h.ranks[absent].joinEnded) {
+			waiting = append(waiting, rank)
+		}
+	}
+	if waiting == nil {
+		return nil
+	}
+	f := failureOf(absent, h.ranks[absent].status)
+	f.what += fmt.Sprintf(" without joining the job, while %s waited in Join", errs.Ranks(waiting))
+	return f
+}

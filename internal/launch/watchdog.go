@@ -1,0 +1,54 @@
+package launch
+
+import (
+	"fmt"
+	"io"
+	"os/exec"
+	"syscall"
+)
+
+// watchdogScript keeps a list of process groups, and kills those that are on it
+// when its input ends.
+const watchdogScript = `trap '' HUP INT QUIT TERM
+while read -r verb pid; do
+	case $verb in
+	add) groups="$groups -$pid " ;;
+	remove) groups="${groups%% -$pid *}${groups#* -$pid }" ;;
+	esac
+done
+[ -z "$groups" ] || kill -s KILL -- $groups`
+
+// A watchdog is a shell that kills the ranks' process groups if this process
+// dies, even of SIGKILL. Where there is no shell it is nil and does nothing.
+type watchdog struct {
+	cmd   *exec.Cmd
+	input io.WriteCloser
+}
+
+func startWatchdog() *watchdog {
+	cmd := exec.Command("/bin/sh", "-c", watchdogScript, "gex-watchdog")
+	cmd.Env = []string{}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of a signal to our group
+	input, err := cmd.StdinPipe()
+	if err != nil || cmd.Start() != nil {
+		return nil
+	}
+	return &watchdog{cmd, input}
+}
+
+func (w *watchdog) add(group int)    { w.tell("add", group) }
+func (w *watchdog) remove(group int) { w.tell("remove", group) }
+func (w *watchdog) is(pid int) bool  { return w != nil && w.cmd.Process.Pid == pid }
+
+func (w *watchdog) tell(verb string, group int) {
+	if w != nil {
+		fmt.Fprintln(w.input, verb, group)
+	}
+}
+
+func (w *watchdog) stop() {
+	if w != nil {
+		w.input.Close()
+		_ = w.cmd.Wait() // nothing is left on its list
+	}
+}
