@@ -54,13 +54,14 @@ func final(err error) bool {
 func (m *Mesh) reach(ctx context.Context, a address, why purpose) (net.Conn, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	tryUnix := why != forLane && (why != forLink || m.config.Transport != TCP)
+	tryTCP := why == forLink || why == forLane || why == forCheck
 	if tryUnix && a.socket != (socketName{}) {
 		conn, err := dialer.DialContext(ctx, "unix", a.socket.path())
 		if err == nil || ctx.Err() != nil || scarce(err) {
 			return conn, err
 		}
 	}
-	if why != forLink && why != forLane {
+	if !tryTCP {
 		return nil, ErrNotLocal
 	}
 	if !a.tcp.IsValid() {
@@ -144,6 +145,8 @@ func (m *Mesh) route(p *peer, r request, conn net.Conn) (func(), error) {
 		return func() { _ = m.establish(p, conn, false) }, nil
 	case r.purpose == forLane:
 		return func() { p.offerLane(lane{r.lane, conn}) }, nil
+	case r.purpose == forCheck:
+		return func() { conn.Close() }, nil
 	case !isLocal:
 		return nil, errors.New("this request needs a Unix socket")
 	case r.purpose == forUpgrade:

@@ -39,7 +39,7 @@ var (
 	// ErrGone says that nothing listens at a rank's address any more.
 	ErrGone = errors.New("its process has exited")
 	// ErrRefused says that the other rank has called Refuse on this one.
-	ErrRefused = errors.New("it has declared this rank dead")
+	ErrRefused = errs.ErrExpelled
 	// ErrNotLocal says that a rank's Unix socket cannot be reached.
 	ErrNotLocal = errors.New("it has exited, or is on another host or in another network namespace")
 )

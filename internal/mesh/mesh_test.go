@@ -226,10 +226,13 @@ func TestFailures(t *testing.T) {
 		ranks[1].Close()
 		ranks[0].Connect(1)
 		assert.ErrorIs(t, ranks[0].next(t).err, ErrGone)
+		assert.ErrorIs(t, ranks[0].Check(t.Context(), 1), ErrGone)
 	})
 	t.Run("refused", func(t *testing.T) {
 		ranks := startAll(t, 2, nil)
 		ranks[1].Refuse(0)
+		assert.NoError(t, ranks[1].Check(t.Context(), 0))
+		assert.ErrorIs(t, ranks[0].Check(t.Context(), 1), ErrRefused)
 		ranks[1].Connect(0)
 		ranks[0].Connect(1)
 		assert.ErrorIs(t, ranks[0].next(t).err, ErrRefused)

@@ -71,6 +71,25 @@ func (p *peer) within(ctx context.Context) (context.Context, func()) {
 // already under way may still arrive.
 func (m *Mesh) Refuse(rank int) { m.peer(rank).cancel(errDeclaredDead) }
 
+// Check asks after rank, even one that was refused. It returns nil if rank
+// answers, ErrGone if it has exited or closed, and ErrRefused if it has given
+// this rank up. While rank is silent, Check waits.
+func (m *Mesh) Check(ctx context.Context, rank int) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(m.ctx, func() { cancel(errs.ErrClosed) })()
+	p := m.peer(rank)
+	conn, err := m.dial(ctx, p, request{purpose: forCheck})
+	if err == nil {
+		conn.Close()
+	}
+	// Without TCP a job works only if all its Unix sockets are in reach.
+	if errors.Is(err, ErrNotLocal) && m.addresses[rank].kernel == m.self.kernel {
+		return ErrGone
+	}
+	return err
+}
+
 // Obstacle returns the latest error that made a dial to rank try again, or nil.
 func (m *Mesh) Obstacle(rank int) error { return m.peer(rank).obstacle.Load() }
 

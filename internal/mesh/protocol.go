@@ -21,6 +21,7 @@ const (
 	forLane
 	forUpgrade
 	forProbe
+	forCheck
 	forService
 )
 
