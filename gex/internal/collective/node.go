@@ -1,0 +1,298 @@
+// Package collective runs teams and their collectives.
+//
+// Every collective starts with the opening exchange (opening.go), whose pattern
+// depends only on the team's size. It compares the members' calls and carries
+// small data. Only once it has shown that all members are in the same call does
+// larger data move (transfer.go), as package schedule directs. A collective that
+// cannot finish breaks its team for good (failure.go), after a roll call that
+// finds out who is missing (rollcall.go).
+//
+// A rank buffers little for collectives that it has not entered: no member can
+// be more than one call ahead, so at most one record from each neighbour in the
+// exchange.
+//
+// Ranks are the team's unless a name or a comment says job rank. Lock order:
+// Node.mu, then Team.mu. Neither is held across a call of the Network.
+package collective
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// A Network is what a Node needs of the runtime. Its ranks are the job's.
+type Network interface {
+	// Post copies a record of at most MaxRecord bytes on its way to the peer's
+	// Node.Receive. It never waits. Records may overtake one another.
+	Post(to int, record []byte)
+	// MayWait returns an error if the calling goroutine must not wait.
+	MayWait(ctx context.Context) error
+	// Idle reports whether no handler or other work of the runtime is under way.
+	Idle() bool
+	NewPort() Port
+}
+
+// A Port is one team's means of waiting and of moving bulk data. One goroutine
+// at a time uses it, except for Wake.
+type Port interface {
+	// Wait returns nil once ready does. Whoever makes ready true calls Wake.
+	Wait(ctx context.Context, ready func() bool) error
+	Wake()
+	// Expect prepares for a peer to fill dst by calling Push with the ticket.
+	Expect(from int, dst []byte) (ticket uint64)
+	Push(to int, ticket uint64, src []byte)
+	// Settled reports whether all that was expected or pushed has finished. The
+	// port wakes its waiter when that becomes so. A transfer that fails because
+	// its peer is down need never finish.
+	Settled() bool
+	// Cancel returns when no transfer uses its memory any more.
+	Cancel()
+}
+
+const (
+	// maxUnborn bounds the records held from one peer for teams that it has made
+	// and this rank has not.
+	maxUnborn = 1024
+	// maxFreed is how many freed teams are remembered, to drop their stragglers.
+	maxFreed = 4096
+)
+
+// A Node holds the teams of one rank.
+type Node struct {
+	net        Network
+	log        *slog.Logger
+	rank, size int
+	epoch      time.Time
+
+	teams atomic.Pointer[[]*Team] // by id; replaced, never changed
+
+	mu     sync.Mutex
+	unborn map[int][][]byte // by job rank
+	freed  []grave          // oldest first
+	listed map[uint64]int   // how many teams each list of ranks has made
+	gone   map[int]error    // by job rank
+	closed bool
+}
+
+// A grave is a freed team and the number of its last collective.
+type grave struct{ id, number uint64 }
+
+// NewNode returns the node of a rank in a job of the given size.
+func NewNode(net Network, log *slog.Logger, rank, size int) *Node {
+	n := &Node{
+		net: net, log: log, rank: rank, size: size, epoch: time.Now(),
+		unborn: map[int][][]byte{}, listed: map[uint64]int{}, gone: map[int]error{},
+	}
+	n.teams.Store(new([]*Team))
+	return n
+}
+
+func search(teams []*Team, id uint64) (int, bool) {
+	return slices.BinarySearchFunc(teams, id, func(t *Team, id uint64) int { return cmp.Compare(t.id, id) })
+}
+
+func (n *Node) find(id uint64) *Team {
+	teams := *n.teams.Load()
+	for len(teams) > 4 {
+		if mid := len(teams) / 2; teams[mid].id <= id {
+			teams = teams[mid:]
+		} else {
+			teams = teams[:mid]
+		}
+	}
+	for _, t := range teams {
+		if t.id == id {
+			return t
+		}
+	}
+	return nil
+}
+
+// ID derives a team's id from a purpose and from numbers that its members share.
+func ID(purpose string, numbers ...uint64) uint64 {
+	id := hashText(purpose)
+	for _, x := range numbers {
+		id = mix(id, x)
+	}
+	return id
+}
+
+// Listed makes a team of the given job ranks, without communication: the k-th
+// team that each member makes from the same list is the same team.
+func (n *Node) Listed(members []int) (*Team, error) {
+	list := ID("list")
+	for _, r := range members {
+		list = mix(list, uint64(r))
+	}
+	if err := n.checkMembers(members); err != nil {
+		return nil, err
+	}
+	n.mu.Lock()
+	n.listed[list]++
+	k := n.listed[list]
+	n.mu.Unlock()
+	return n.NewTeam(mix(list, uint64(k)), "", members)
+}
+
+func (n *Node) checkMembers(members []int) error {
+	sorted := slices.Sorted(slices.Values(members))
+	for i, r := range sorted {
+		if r < 0 || r >= n.size {
+			return fmt.Errorf("%w: a team cannot have rank %d in a job of %d", errs.ErrUnknownRank, r, n.size)
+		}
+		if i > 0 && r == sorted[i-1] {
+			return fmt.Errorf("%w: rank %d is listed twice for one team", errs.ErrInvalid, r)
+		}
+	}
+	if !slices.Contains(members, n.rank) {
+		return fmt.Errorf("%w: rank %d is not among %s: only its members make a team", errs.ErrInvalid, n.rank, errs.Ranks(members))
+	}
+	return nil
+}
+
+// NewTeam makes a team without communication. Its members, which are job ranks
+// in the team's order, must agree on the list and on an id that no other team of
+// theirs has had. Errors call it by name, or by its members if that is empty.
+func (n *Node) NewTeam(id uint64, name string, members []int) (*Team, error) {
+	if err := n.checkMembers(members); err != nil {
+		return nil, err
+	}
+	t := newTeam(n, id, name, slices.Clone(members))
+	n.mu.Lock()
+	teams := *n.teams.Load()
+	at, taken := search(teams, id)
+	if n.closed || taken {
+		n.mu.Unlock()
+		if taken {
+			return nil, fmt.Errorf("%w: team %x exists already", errs.ErrInvalid, id)
+		}
+		return nil, errs.ErrClosed
+	}
+	teams = slices.Insert(slices.Clone(teams), at, t)
+	n.teams.Store(&teams)
+	// These records only fill slots or note a failure, and post nothing.
+	for from, records := range n.unborn {
+		n.unborn[from] = slices.DeleteFunc(records, func(record []byte) bool {
+			if header(record).team() != id {
+				return false
+			}
+			if err := t.receive(from, record); err != nil {
+				t.fail(1, &errs.PeerError{Rank: from, Err: err}, nil)
+			}
+			return true
+		})
+	}
+	for rank, cause := range n.gone {
+		t.lose(rank, cause, false)
+	}
+	n.mu.Unlock()
+	return t, nil
+}
+
+func (n *Node) forget(t *Team) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	teams := slices.DeleteFunc(slices.Clone(*n.teams.Load()), func(other *Team) bool { return other == t })
+	n.teams.Store(&teams)
+	n.freed = append(n.freed[max(0, len(n.freed)+1-maxFreed):], grave{t.id, t.state().number()})
+}
+
+// Receive takes a record that a peer posted. It is quick and runs none of the
+// program's code. An error means that the peer broke the protocol.
+func (n *Node) Receive(from int, record []byte) error {
+	if len(record) < headerSize || len(record) > MaxRecord {
+		return corrupt("a record of impossible length")
+	}
+	h := header(record)
+	t := n.find(h.team())
+	if t == nil {
+		var freed *grave
+		var err error
+		if t, freed, err = n.hold(from, h); t == nil {
+			if h.kind() == kindAsk {
+				n.answer(from, h, nil, freed)
+			}
+			return err
+		}
+	}
+	return t.receive(from, h)
+}
+
+// hold keeps a record for a team that does not exist yet, or returns the team if
+// it has just been made.
+func (n *Node) hold(from int, h header) (t *Team, freed *grave, err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if t = n.find(h.team()); t != nil {
+		return t, nil, nil
+	}
+	if at := slices.IndexFunc(n.freed, func(g grave) bool { return g.id == h.team() }); at >= 0 {
+		freed = new(n.freed[at])
+	}
+	if freed != nil || h.kind() != kindOpening && h.kind() != kindBroken {
+		return nil, freed, nil
+	}
+	if len(n.unborn[from]) >= maxUnborn {
+		return nil, nil, fmt.Errorf("%w: it is using over %d teams that rank %d has not made", errs.ErrMismatch, maxUnborn, n.rank)
+	}
+	n.unborn[from] = append(n.unborn[from], slices.Clone(h))
+	return nil, nil, nil
+}
+
+// PeerDown fails the collectives that need a job rank. If it left in good order,
+// and after all that it posted, a collective that it had finished goes on.
+func (n *Node) PeerDown(rank int, cause error, orderly bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.gone[rank] = cause
+	for _, t := range *n.teams.Load() {
+		t.lose(rank, cause, orderly)
+	}
+}
+
+// Close fails every collective, now and later, with cause.
+func (n *Node) Close(cause error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.closed = true
+	for _, t := range *n.teams.Load() {
+		t.end(cause)
+	}
+}
+
+// A Status says how far this rank has got in one team.
+type Status struct {
+	ID      uint64
+	Name    string
+	Members []int // job ranks; not to be changed
+	// Number counts this rank's collectives on the team, from 1. The last was a
+	// call of Op, which is still Running or has returned.
+	Number  uint64
+	Op      Op
+	Running bool
+	// Failure is why the team is broken, if it is.
+	Failure error
+}
+
+// Snapshot returns the status of every team, without waiting for any.
+func (n *Node) Snapshot() []Status {
+	var all []Status
+	for _, t := range *n.teams.Load() {
+		p := t.state()
+		s := Status{ID: t.id, Name: t.name, Members: t.members, Number: p.number(), Op: p.op(), Running: p.running()}
+		if f := t.fault.Load(); f != nil {
+			s.Failure = f.err
+		}
+		all = append(all, s)
+	}
+	return all
+}

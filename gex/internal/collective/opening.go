@@ -1,0 +1,210 @@
+package collective
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/gex/internal/collective/schedule"
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// opening is a team's state for the exchange that starts each collective.
+type opening struct {
+	steps  []schedule.Step
+	rounds []round // by Step.Round
+
+	// The owner's.
+	record  header // what it will send next; the body is its summary so far
+	awaited *slot
+	peer    int         // who fills awaited
+	arrived func() bool // made once, since a closure for each wait would allocate
+}
+
+// A round holds what one neighbour sends. The neighbour can be one collective
+// ahead and no more, so odd and even ones have a slot each.
+type round struct {
+	from  int        // a job rank, or -1
+	slots [2][2]slot // opening or explaining; parity
+}
+
+// A slot belongs to the link's reader until it stores number, then to the owner
+// until it enters the next collective.
+type slot struct {
+	number atomic.Uint64
+	record header
+}
+
+func (o *opening) init(t *Team, steps []schedule.Step) {
+	o.steps = steps
+	for _, s := range steps {
+		for len(o.rounds) <= s.Round {
+			o.rounds = append(o.rounds, round{from: -1})
+		}
+		if s.Merge != schedule.None {
+			o.rounds[s.Round].from = t.members[s.Peer]
+		}
+	}
+	o.arrived = func() bool {
+		return o.awaited.number.Load() == t.number || t.alarm.Load() && t.failure(o.peer) != nil
+	}
+}
+
+func (t *Team) receiveSummary(from int, h header) error {
+	entered := t.state().number()
+	number := h.number(entered)
+	if h.round() >= len(t.rounds) || t.rounds[h.round()].from != from || number-entered > 1 {
+		return corrupt("a record out of turn")
+	}
+	s := &t.rounds[h.round()].slots[h.kind()-kindOpening][number%2]
+	if s.number.Load() == number {
+		return corrupt("a record sent twice")
+	}
+	s.record = append(s.record[:0], h...)
+	s.number.Store(number)
+	t.port.Wake()
+	return nil
+}
+
+// swap carries out one step: it sends t.record and returns the peer's, if any.
+func (t *Team) swap(step *schedule.Step) (header, error) {
+	if step.Send {
+		t.record[1] = byte(step.Round)
+		t.node.net.Post(t.members[step.Peer], t.record)
+	}
+	if step.Merge == schedule.None {
+		return nil, nil
+	}
+	s := &t.rounds[step.Round].slots[t.record.kind()-kindOpening][t.number%2]
+	for s.number.Load() != t.number {
+		t.awaited, t.peer = s, step.Peer
+		err := t.port.Wait(t.ctx, t.arrived)
+		if s.number.Load() == t.number {
+			break
+		}
+		if err == nil {
+			err = t.failure(step.Peer)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s.record, nil
+}
+
+// open runs the opening exchange, and reports whether all members made the same
+// valid call: all get the same answer. If the call's data rides, the body of
+// t.record ends as everyone's, reduced or in rank order.
+func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err error) {
+	t.record = startRecord(t.record, kindOpening, 0, t.id, t.number, signature)
+	disagree := func() { t.record, t.record[2] = t.record[:headerSize], 1 }
+	if c.refusal != nil {
+		disagree()
+	} else if rides {
+		t.record = append(t.record, c.src...)
+	}
+	for i := range t.steps {
+		step := &t.steps[i]
+		theirs, err := t.swap(step)
+		switch {
+		case err != nil:
+			return false, err
+		case theirs == nil:
+		case theirs.word() != signature || theirs.flag()|t.record.flag() != 0:
+			disagree()
+		case !t.merge(step.Merge, theirs.body(), c.operator != nil && c.shape != OpScan, c.operator):
+			return false, t.blame(step.Peer, "a summary of the wrong length")
+		}
+	}
+	return t.record.flag() == 0, nil
+}
+
+// merge adds a neighbour's summary to ours, and reports whether it fits.
+func (t *Team) merge(where schedule.Merge, theirs []byte, reduce bool, operator Operator) bool {
+	ours := t.record.body()
+	switch {
+	case len(theirs) == 0 && (len(ours) == 0 || !reduce && where != schedule.Replace):
+	case where == schedule.Replace:
+		t.record = append(t.record[:headerSize], theirs...)
+	case reduce && len(theirs) != len(ours), !reduce && len(ours)+len(theirs) > maxBody:
+		return false
+	case reduce && where == schedule.Before:
+		operator.combine(ours, theirs, ours)
+	case reduce:
+		operator.combine(ours, ours, theirs)
+	case where == schedule.Before:
+		t.record = slices.Insert(t.record, headerSize, theirs...)
+	default:
+		t.record = append(t.record, theirs...)
+	}
+	return true
+}
+
+// A testimony is one rank's call in words: signature (8 bytes), length of the
+// text (2), text.
+type testimony []byte
+
+const (
+	testimonyHead = 10
+	maxTestimony  = maxBody / 2
+)
+
+func (w testimony) text() string { return string(w[testimonyHead:]) }
+
+// differs compares signatures only. A refused call's is unlike any other's.
+func (w testimony) differs(other testimony) bool { return [8]byte(w) != [8]byte(other) }
+
+// testimonies splits a summary, and returns nil if it is malformed.
+func testimonies(body []byte) (all []testimony) {
+	for len(body) >= testimonyHead {
+		n := testimonyHead + int(binary.LittleEndian.Uint16(body[8:]))
+		if n > min(len(body), maxTestimony) {
+			return nil
+		}
+		all, body = append(all, body[:n]), body[n:]
+	}
+	return all
+}
+
+// explain follows an opening exchange that found a disagreement. It runs the
+// exchange again to find the first rank's call and the first that differs, and
+// returns the error to report. The team stays in step.
+func (t *Team) explain(signature uint64, c *call) (verdict, err error) {
+	if c.refusal != nil {
+		signature = mix(signature, uint64(t.rank))
+	}
+	text := fmt.Sprintf("rank %d called %s", t.node.rank, c.describe())
+	text = text[:min(len(text), maxTestimony-testimonyHead)]
+	mine := binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint64(nil, signature), uint16(len(text)))
+	heard := []testimony{append(mine, text...)}
+	for i := range t.steps {
+		t.record = append(startRecord(t.record, kindExplain, 0, t.id, t.number, 0), slices.Concat(heard...)...)
+		record, err := t.swap(&t.steps[i])
+		if err != nil {
+			return nil, err
+		}
+		if record == nil {
+			continue
+		}
+		theirs := testimonies(record.body())
+		if theirs == nil {
+			return nil, t.blame(t.steps[i].Peer, "a malformed description of a call")
+		}
+		if t.steps[i].Merge == schedule.After {
+			heard = slices.Concat(heard, theirs)
+		} else {
+			heard = slices.Concat(theirs, heard)
+		}
+		if other := slices.IndexFunc(heard, heard[0].differs); other > 0 {
+			heard = []testimony{heard[0], heard[other]}
+		} else {
+			heard = heard[:1]
+		}
+	}
+	if c.refusal != nil {
+		return c.refusal, nil
+	}
+	return fmt.Errorf("%w: %s, but %s", errs.ErrMismatch, heard[0].text(), heard[len(heard)-1].text()), nil
+}

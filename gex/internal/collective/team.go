@@ -1,0 +1,191 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/gex/internal/collective/schedule"
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// A Team is this rank's end of an ordered set of ranks that run collectives
+// together, one at a time.
+type Team struct {
+	node    *Node
+	port    Port
+	id      uint64
+	name    string
+	members []int // job ranks
+	rank    int
+	byJob   []int // the team's ranks, sorted by job rank
+
+	// Setting the running bit of progress makes a goroutine the team's owner.
+	progress atomic.Uint64
+	fault    atomic.Pointer[fault]
+	alarm    atomic.Bool // a fault or a departure may concern the owner
+
+	// The owner's.
+	ctx      context.Context
+	number   uint64
+	elements []element
+
+	opening
+	mover mover
+	watch watch
+
+	mu       sync.Mutex
+	departed []*errs.PeerError
+}
+
+// progress is how far a rank has got: the number and kind of its latest call.
+type progress uint64
+
+const runningBit progress = 1 << 7
+
+func (p progress) number() uint64 { return uint64(p >> 8) }
+func (p progress) op() Op         { return Op(p & (runningBit - 1)) }
+func (p progress) running() bool  { return p&runningBit != 0 }
+
+func (t *Team) state() progress { return progress(t.progress.Load()) }
+
+func newTeam(n *Node, id uint64, name string, members []int) *Team {
+	if name == "" {
+		name = "the team of " + errs.Ranks(members)
+	}
+	t := &Team{node: n, port: n.net.NewPort(), id: id, name: name, members: members, rank: slices.Index(members, n.rank)}
+	for r := range members {
+		t.byJob = append(t.byJob, r)
+	}
+	slices.SortFunc(t.byJob, func(a, b int) int { return members[a] - members[b] })
+	t.opening.init(t, schedule.NewTree(len(members)).Opening(t.rank))
+	t.mover.init(t)
+	return t
+}
+
+// ID returns the id that all members have for the team.
+func (t *Team) ID() uint64 { return t.id }
+
+// Rank returns this rank's place in the team.
+func (t *Team) Rank() int { return t.rank }
+
+// Size returns the number of members.
+func (t *Team) Size() int { return len(t.members) }
+
+// Members returns the members' job ranks. The caller must not change them.
+func (t *Team) Members() []int { return t.members }
+
+// RankOf returns a job rank's place in the team.
+func (t *Team) RankOf(jobRank int) (int, bool) {
+	at, ok := slices.BinarySearchFunc(t.byJob, jobRank, func(r, want int) int { return t.members[r] - want })
+	if !ok {
+		return -1, false
+	}
+	return t.byJob[at], true
+}
+
+var errFreed = fmt.Errorf("%w: the team has been freed", errs.ErrInvalid)
+
+// Free releases the team on this rank.
+func (t *Team) Free() error {
+	if p := t.state(); p.running() {
+		return t.inUse(p)
+	}
+	if !t.end(errFreed) {
+		return errFreed
+	}
+	t.node.forget(t)
+	return nil
+}
+
+func (t *Team) inUse(p progress) error {
+	return fmt.Errorf("%w: another goroutine is in %v on %s; a team runs one collective at a time, so give each goroutine its own",
+		errs.ErrInvalid, p.op(), t.name)
+}
+
+// run makes one collective call.
+func (t *Team) run(ctx context.Context, c *call) error {
+	if err := t.enter(ctx, c.op); err != nil {
+		return fmt.Errorf("gex: %v: %w", c.op, err)
+	}
+	returned := false
+	defer func() {
+		if !returned { // the program's operator panicked
+			_ = t.giveUp(errors.New("its operator panicked"))
+		}
+		t.ctx = nil
+		t.progress.Store(t.number<<8 | uint64(c.op))
+	}()
+	err := t.perform(c)
+	returned = true
+	if err != nil {
+		return fmt.Errorf("gex: %v, collective %d of %s: %w", c.op, t.number, t.name, err)
+	}
+	return nil
+}
+
+// enter makes the caller the team's owner. If it fails, the call has not counted.
+func (t *Team) enter(ctx context.Context, op Op) error {
+	if err := t.node.net.MayWait(ctx); err != nil {
+		return err
+	}
+	for {
+		p := t.state()
+		number := p.number() + 1
+		if p.running() {
+			return t.inUse(p)
+		}
+		if f := t.fault.Load(); f != nil && f.from <= number {
+			return t.report(f)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if t.progress.CompareAndSwap(uint64(p), number<<8|uint64(runningBit)|uint64(op)) {
+			t.ctx, t.number = ctx, number
+			t.keepWatch(ctx)
+			return nil
+		}
+	}
+}
+
+func (t *Team) perform(c *call) error {
+	layout, err := t.element(c.elem)
+	switch {
+	case err != nil:
+		c.refusal = err
+	case uint(c.root) >= uint(t.Size()):
+		c.refusal = fmt.Errorf("%w: root %d is outside a team of %d", errs.ErrUnknownRank, c.root, t.Size())
+	case c.op.reduces() && c.operator == nil:
+		c.refusal = fmt.Errorf("%w: the operator is missing", errs.ErrInvalid)
+	}
+	signature := c.signature(layout)
+	rides := c.refusal == nil && c.rides(t.Size())
+	agreed, err := t.open(signature, c, rides)
+	switch {
+	case err != nil:
+	case !agreed:
+		var verdict error
+		if verdict, err = t.explain(signature, c); err == nil {
+			return verdict
+		}
+	case rides:
+		err = t.alight(&c.stage)
+	default:
+		err = t.mover.move(&c.stage)
+	}
+	if err == nil && c.rest != nil {
+		err = c.rest()
+	}
+	if err == nil {
+		return nil
+	}
+	if err = t.giveUp(err); c.refusal != nil {
+		return fmt.Errorf("%w; also, %w", c.refusal, err)
+	}
+	return err
+}
