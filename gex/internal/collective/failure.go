@@ -170,7 +170,7 @@ func (t *Team) receiveNotice(peer int, h header) error {
 		return corrupt("a malformed notice")
 	}
 	told := &hearsay{text: fmt.Sprintf("rank %d gave up: %s", t.members[peer], strings.ToValidUTF8(string(body[2*n:]), "?"))}
-	var reason error = errs.ErrTeamBroken
+	reason := errs.ErrTeamBroken
 	if h.flag() > 0 {
 		reason = reasons()[h.flag()-1]
 	}

@@ -186,7 +186,7 @@ func (n *Node) NewTeam(id uint64, name string, members []int) (*Team, error) {
 				return false
 			}
 			if err := t.receive(from, record); err != nil {
-				t.fail(1, &errs.PeerError{Rank: from, Err: err}, nil)
+				_ = t.fail(1, &errs.PeerError{Rank: from, Err: err}, nil)
 			}
 			return true
 		})

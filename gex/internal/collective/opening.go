@@ -37,7 +37,7 @@ type slot struct {
 	record header
 }
 
-func (o *opening) init(t *Team, steps []schedule.Step) {
+func (o *opening) prepare(t *Team, steps []schedule.Step) {
 	o.steps = steps
 	for _, s := range steps {
 		for len(o.rounds) <= s.Round {

@@ -65,7 +65,7 @@ func (w *watch) stop() {
 // keepWatch is called on entering a collective.
 func (t *Team) keepWatch(ctx context.Context) {
 	// Unlike Equal, == takes no time, and a needless call of rewatch is harmless.
-	if deadline, _ := ctx.Deadline(); deadline != t.watch.deadline || !t.watch.armed.Load() { //nolint:staticcheck // see above
+	if deadline, _ := ctx.Deadline(); deadline != t.watch.deadline || !t.watch.armed.Load() {
 		t.rewatch(deadline)
 	}
 }

@@ -62,7 +62,7 @@ func newTeam(n *Node, id uint64, name string, members []int) *Team {
 		t.byJob = append(t.byJob, r)
 	}
 	slices.SortFunc(t.byJob, func(a, b int) int { return members[a] - members[b] })
-	t.opening.init(t, schedule.NewTree(len(members)).Opening(t.rank))
+	t.prepare(t, schedule.NewTree(len(members)).Opening(t.rank))
 	t.mover.init(t)
 	return t
 }
