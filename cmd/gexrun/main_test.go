@@ -59,7 +59,7 @@ func playRank(scene string) int {
 		var peer int // it exits only after the peer that it has brought down
 		join()
 		text, _ := os.ReadFile(os.Args[3])
-		fmt.Sscan(string(text), &peer)
+		_, _ = fmt.Sscan(string(text), &peer)
 		for syscall.Kill(peer, 0) == nil {
 			time.Sleep(time.Millisecond)
 		}

@@ -83,7 +83,7 @@ func interfaceIPs() []interfaceIP {
 		addrs, _ := i.Addrs()
 		for _, addr := range addrs {
 			prefix, err := netip.ParsePrefix(addr.String())
-			if err == nil && i.Flags&net.FlagUp != 0 && !(prefix.Addr().Is6() && prefix.Addr().IsLinkLocalUnicast()) {
+			if err == nil && i.Flags&net.FlagUp != 0 && (prefix.Addr().Is4() || !prefix.Addr().IsLinkLocalUnicast()) {
 				all = append(all, interfaceIP{i.Name, prefix.Addr(), i.Flags&net.FlagRunning != 0})
 			}
 		}
