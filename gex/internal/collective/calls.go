@@ -35,8 +35,10 @@ func (t *Team) Barrier(ctx context.Context) error {
 	return t.run(ctx, &call{op: OpBarrier})
 }
 
-// Tally sums counts over the team, in place, as one round of op, which is
-// OpQuiesce or OpClose.
+// Tally sums a few counts over the team, in place, as one round of op, which is
+// OpQuiesce or OpClose. A team that tallies does nothing else, and always sums
+// as many. The end of ctx does not break it: the next Tally first finishes the
+// round with the old counts, and drops the result.
 func (t *Team) Tally(ctx context.Context, op Op, counts []uint64) error {
 	var c call
 	set(&c, OpAllReduce, len(counts), 0, counts, counts)

@@ -105,12 +105,15 @@ func (t *Team) giveUp(cause error) error {
 	if f := t.fault.Load(); f != nil && f.from <= t.number {
 		return t.report(f)
 	}
-	if errors.Is(cause, context.DeadlineExceeded) {
-		if absent := t.absent(); absent != nil {
-			cause = fmt.Errorf("%w: %w", absent, cause)
-		}
+	return t.abandon(t.number, t.withAbsent(cause))
+}
+
+// withAbsent adds to the error of a deadline whom the roll call found missing.
+func (t *Team) withAbsent(cause error) error {
+	if absent := t.absent(); absent != nil && errors.Is(cause, context.DeadlineExceeded) {
+		return fmt.Errorf("%w: %w", absent, cause)
 	}
-	return t.abandon(t.number, cause)
+	return cause
 }
 
 func (t *Team) abandon(number uint64, cause error) error {

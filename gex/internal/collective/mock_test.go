@@ -2,6 +2,7 @@ package collective
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
@@ -92,9 +93,9 @@ func (n mockNet) Post(to int, record []byte) {
 	})
 }
 
-func (mockNet) MayWait(context.Context) error { return nil }
-func (mockNet) Idle() bool                    { return true }
-func (n mockNet) NewPort() Port {
+func (mockNet) MayWait() error { return nil }
+func (mockNet) Idle() bool     { return true }
+func (n mockNet) NewPort(fmt.Stringer) Port {
 	return &mockPort{mockJob: n.mockJob, bell: make(chan struct{}, 1)}
 }
 

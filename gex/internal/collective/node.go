@@ -35,10 +35,11 @@ type Network interface {
 	// Node.Receive. It never waits. Records may overtake one another.
 	Post(to int, record []byte)
 	// MayWait returns an error if the calling goroutine must not wait.
-	MayWait(ctx context.Context) error
+	MayWait() error
 	// Idle reports whether no handler or other work of the runtime is under way.
 	Idle() bool
-	NewPort() Port
+	// NewPort returns a port whose waits are explained by what.
+	NewPort(what fmt.Stringer) Port
 }
 
 // A Port is one team's means of waiting and of moving bulk data. One goroutine

@@ -18,6 +18,8 @@ type opening struct {
 
 	// The owner's.
 	record  header // what it will send next; the body is its summary so far
+	step    int    // how far the exchange has got
+	sent    bool   // that step's record has gone
 	awaited *slot
 	peer    int         // who fills awaited
 	arrived func() bool // made once, since a closure for each wait would allocate
@@ -70,10 +72,11 @@ func (t *Team) receiveSummary(from int, h header) error {
 
 // swap carries out one step: it sends t.record and returns the peer's, if any.
 func (t *Team) swap(step *schedule.Step) (header, error) {
-	if step.Send {
+	if step.Send && !t.sent {
 		t.record[1] = byte(step.Round)
 		t.node.net.Post(t.members[step.Peer], t.record)
 	}
+	t.sent = false
 	if step.Merge == schedule.None {
 		return nil, nil
 	}
@@ -88,6 +91,7 @@ func (t *Team) swap(step *schedule.Step) (header, error) {
 			err = t.failure(step.Peer)
 		}
 		if err != nil {
+			t.sent = true
 			return nil, err
 		}
 	}
@@ -98,15 +102,17 @@ func (t *Team) swap(step *schedule.Step) (header, error) {
 // valid call: all get the same answer. If the call's data rides, the body of
 // t.record ends as everyone's, reduced or in rank order.
 func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err error) {
-	t.record = startRecord(t.record, kindOpening, 0, t.id, t.number, signature)
 	disagree := func() { t.record, t.record[2] = t.record[:headerSize], 1 }
-	if c.refusal != nil {
-		disagree()
-	} else if rides {
-		t.record = append(t.record, c.src...)
+	if !t.suspended {
+		t.step, t.record = 0, startRecord(t.record, kindOpening, 0, t.id, t.number, signature)
+		if c.refusal != nil {
+			disagree()
+		} else if rides {
+			t.record = append(t.record, c.src...)
+		}
 	}
-	for i := range t.steps {
-		step := &t.steps[i]
+	for ; t.step < len(t.steps); t.step++ {
+		step := &t.steps[t.step]
 		theirs, err := t.swap(step)
 		switch {
 		case err != nil:

@@ -165,6 +165,30 @@ func TestBarrierAgainstQuiesceIsExplained(t *testing.T) {
 	})
 }
 
+func TestTallyOutlivesADeadline(t *testing.T) {
+	inJob(t, 5, func(t *testing.T, j *mockJob) {
+		require.NoError(t, errors.Join(j.run(func(r int, team *Team) error {
+			counts := []uint64{1}
+			if r == 4 {
+				time.Sleep(time.Minute)
+				assert.NoError(t, team.Tally(t.Context(), OpQuiesce, counts))
+				assert.Equal(t, uint64(5), counts[0])
+			}
+			for tries := 0; r != 4 && tries < 2; tries++ {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				err := team.Tally(ctx, OpQuiesce, counts)
+				cancel()
+				assert.ErrorContains(t, err, "4 never arrived")
+				assert.NotErrorIs(t, err, errs.ErrTeamBroken)
+			}
+			counts[0] = 10
+			err := team.Tally(t.Context(), OpClose, counts)
+			assert.Equal(t, uint64(50), counts[0])
+			return err
+		})...))
+	})
+}
+
 func TestPanickingOperatorFailsTheOthers(t *testing.T) {
 	inJob(t, 4, func(t *testing.T, j *mockJob) {
 		results := j.run(func(r int, team *Team) error {

@@ -80,7 +80,7 @@ func (t *Team) rewatch(deadline time.Time) {
 	defer t.mu.Unlock()
 	w.due.Store(due)
 	if soonEnough := due == 0 || w.next != 0 && w.next <= due; !w.armed.Load() || !soonEnough {
-		w.seen = t.number
+		w.seen, w.number = t.number, 0
 		t.setTimerLocked()
 	}
 }
@@ -151,7 +151,10 @@ func (t *Team) lookRound() (number uint64, whom []int) {
 func (n *Node) answer(to int, question header, t *Team, g *grave) {
 	var entered uint64
 	if t != nil {
-		entered = t.state().number()
+		p := t.state()
+		if entered = p.number(); p&suspendedBit != 0 {
+			entered--
+		}
 	} else if g != nil {
 		entered = g.number
 	}
@@ -197,6 +200,7 @@ func (t *Team) receiveAnswer(peer int, h header) error {
 			errs.ErrMismatch, t.node.rank, p.op(), t.members[peer], instead))
 	}
 	switch {
+	case p.op().tallies(): // its neighbours are between two rounds of their own
 	case here == freed && repeats == 1:
 		never("freed the team")
 	case here == closing && repeats == 2:

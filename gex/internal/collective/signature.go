@@ -44,6 +44,8 @@ func (op Op) rooted() bool { return OpBroadcast <= op && op <= OpScatterV || op 
 
 func (op Op) reduces() bool { return OpReduce <= op && op <= OpScan }
 
+func (op Op) tallies() bool { return op >= OpQuiesce }
+
 // varies is the count of a call whose ranks may bring different lengths.
 const varies = -1
 
@@ -63,9 +65,9 @@ type call struct {
 	rest func() error
 }
 
-// signature is equal on ranks whose calls agree.
+// signature is equal on ranks whose calls agree. All tallies do.
 func (c *call) signature(layout uint64) uint64 {
-	head := uint64(c.op) | uint64(uint32(c.root))<<32
+	head := uint64(min(c.op, OpQuiesce)) | uint64(uint32(c.root))<<32
 	if c.operator != nil {
 		head |= uint64(c.operator.kind()) << 8
 	}

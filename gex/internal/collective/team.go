@@ -30,9 +30,10 @@ type Team struct {
 	alarm    atomic.Bool // a fault or a departure may concern the owner
 
 	// The owner's.
-	ctx      context.Context
-	number   uint64
-	elements []element
+	ctx       context.Context
+	number    uint64
+	elements  []element
+	suspended bool // the opening exchange is to be taken up again
 
 	opening
 	mover mover
@@ -45,10 +46,14 @@ type Team struct {
 // progress is how far a rank has got: the number and kind of its latest call.
 type progress uint64
 
-const runningBit progress = 1 << 7
+const (
+	runningBit progress = 1 << 7
+	// suspendedBit marks a Tally that its caller has left half done.
+	suspendedBit progress = 1 << 6
+)
 
 func (p progress) number() uint64 { return uint64(p >> 8) }
-func (p progress) op() Op         { return Op(p & (runningBit - 1)) }
+func (p progress) op() Op         { return Op(p & (suspendedBit - 1)) }
 func (p progress) running() bool  { return p&runningBit != 0 }
 
 func (t *Team) state() progress { return progress(t.progress.Load()) }
@@ -57,7 +62,8 @@ func newTeam(n *Node, id uint64, name string, members []int) *Team {
 	if name == "" {
 		name = "the team of " + errs.Ranks(members)
 	}
-	t := &Team{node: n, port: n.net.NewPort(), id: id, name: name, members: members, rank: slices.Index(members, n.rank)}
+	t := &Team{node: n, id: id, name: name, members: members, rank: slices.Index(members, n.rank)}
+	t.port = n.net.NewPort(t)
 	for r := range members {
 		t.byJob = append(t.byJob, r)
 	}
@@ -65,6 +71,12 @@ func newTeam(n *Node, id uint64, name string, members []int) *Team {
 	t.prepare(t, schedule.NewTree(len(members)).Opening(t.rank))
 	t.mover.init(t)
 	return t
+}
+
+// String names the latest collective.
+func (t *Team) String() string {
+	p := t.state()
+	return fmt.Sprintf("%d (%v) of %s", p.number(), p.op(), t.name)
 }
 
 // ID returns the id that all members have for the team.
@@ -110,6 +122,9 @@ func (t *Team) inUse(p progress) error {
 // run makes one collective call.
 func (t *Team) run(ctx context.Context, c *call) error {
 	if err := t.enter(ctx, c.op); err != nil {
+		if c.op.tallies() {
+			return err // its caller names the call
+		}
 		return fmt.Errorf("gex: %v: %w", c.op, err)
 	}
 	returned := false
@@ -118,19 +133,27 @@ func (t *Team) run(ctx context.Context, c *call) error {
 			_ = t.giveUp(errors.New("its operator panicked"))
 		}
 		t.ctx = nil
-		t.progress.Store(t.number<<8 | uint64(c.op))
+		if t.suspended {
+			t.publish(c.op, suspendedBit)
+		} else {
+			t.publish(c.op, 0)
+		}
 	}()
 	err := t.perform(c)
 	returned = true
-	if err != nil {
+	if err != nil && !c.op.tallies() {
 		return fmt.Errorf("gex: %v, collective %d of %s: %w", c.op, t.number, t.name, err)
 	}
-	return nil
+	return err
+}
+
+func (t *Team) publish(op Op, bits progress) {
+	t.progress.Store(t.number<<8 | uint64(bits) | uint64(op))
 }
 
 // enter makes the caller the team's owner. If it fails, the call has not counted.
 func (t *Team) enter(ctx context.Context, op Op) error {
-	if err := t.node.net.MayWait(ctx); err != nil {
+	if err := t.node.net.MayWait(); err != nil {
 		return err
 	}
 	for {
@@ -138,6 +161,9 @@ func (t *Team) enter(ctx context.Context, op Op) error {
 		number := p.number() + 1
 		if p.running() {
 			return t.inUse(p)
+		}
+		if p&suspendedBit != 0 {
+			number--
 		}
 		if f := t.fault.Load(); f != nil && f.from <= number {
 			return t.report(f)
@@ -166,7 +192,16 @@ func (t *Team) perform(c *call) error {
 	signature := c.signature(layout)
 	rides := c.refusal == nil && c.rides(t.Size())
 	agreed, err := t.open(signature, c, rides)
+	if t.suspended && err == nil { // that finished the round before this call's
+		t.suspended = false
+		t.number++
+		t.publish(c.op, runningBit)
+		agreed, err = t.open(signature, c, rides)
+	}
 	switch {
+	case err != nil && c.op.tallies() && t.ctx.Err() != nil:
+		t.suspended = true
+		return t.withAbsent(err)
 	case err != nil:
 	case !agreed:
 		var verdict error
