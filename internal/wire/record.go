@@ -25,7 +25,6 @@ type Kind uint8
 // The kinds of the engine. Those up to Drop keep the order of their pair.
 const (
 	Message   Kind = iota + 1 // [id] header payload
-	Skip                      // the space of a cancelled or shortened message
 	Open                      // [id] header size: a large message begins
 	Part                      // bulk: the next bytes of the open message
 	Drop                      // the open message was cancelled
@@ -67,8 +66,6 @@ const (
 	Long
 	// Hold, on Credit: ordinary sends may not use it yet.
 	Hold
-	// Rest, on Skip: it follows a shortened message, which paid the overhead.
-	Rest
 )
 
 // Head is the first word of a record: kind, flags, source endpoint, a 16-bit
@@ -87,8 +84,11 @@ func (h Head) Put(b []byte) { binary.LittleEndian.PutUint64(b, uint64(h)) }
 // Kind returns the record's kind.
 func (h Head) Kind() Kind { return Kind(h) }
 
+// Flags returns the record's flags.
+func (h Head) Flags() Flags { return Flags(h >> 8) }
+
 // Has says whether any of the flags is set.
-func (h Head) Has(f Flags) bool { return Flags(h>>8)&f != 0 }
+func (h Head) Has(f Flags) bool { return h.Flags()&f != 0 }
 
 // Source returns the sender's endpoint.
 func (h Head) Source() int { return int(uint8(h >> 16)) }
@@ -134,17 +134,9 @@ func AppendPadding(b []byte) []byte {
 	return append(b, zeros[:Pad(len(b))-len(b)]...)
 }
 
-// messageOverhead is what a message costs beyond its bytes, so that a window
-// also bounds the number of messages.
-const messageOverhead = 128
-
-// Cost returns the credit taken by a Message or Skip record.
-func Cost(h Head) int64 {
-	if h.Has(Rest) {
-		return int64(h.Size())
-	}
-	return int64(h.Size() + messageOverhead)
-}
+// MessageOverhead is the credit that a message takes beyond its bytes, so that
+// a window also bounds the number of messages.
+const MessageOverhead = 128
 
 // LargeCost returns the credit taken by a fragmented message.
-func LargeCost(size, window int) int64 { return int64(min(size, window) + messageOverhead) }
+func LargeCost(size, window int) int64 { return int64(min(size, window) + MessageOverhead) }

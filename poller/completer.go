@@ -1,0 +1,103 @@
+package poller
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"runtime/pprof"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/fifo"
+)
+
+// Completer runs the program's callbacks, one at a time and in order, off the
+// reader. Its goroutine lives only while it has some, so it needs no stopping.
+type Completer struct {
+	// Failed hears of a callback that panicked, and Progressed of each that
+	// ended. Both are set before the first Defer.
+	Failed     func(error)
+	Progressed func()
+
+	labels   context.Context
+	start    func() // run, bound once
+	owner    atomic.Uintptr
+	added    atomic.Uint64
+	finished atomic.Uint64
+
+	mu      sync.Mutex
+	queue   fifo.Queue[callback]
+	running bool
+}
+
+type callback struct {
+	f   func(error)
+	err error
+}
+
+func (c *Completer) init(labels context.Context) { c.labels, c.start = labels, c.run }
+
+// Defer queues f(err).
+func (c *Completer) Defer(f func(error), err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.added.Inc()
+	c.queue.Push(callback{f, err})
+	if !c.running {
+		c.running = true
+		go c.start()
+	}
+}
+
+// Load returns how many callbacks have not ended, and how many there ever were.
+func (c *Completer) Load() (unfinished, ever uint64) {
+	finished := c.finished.Load()
+	ever = c.added.Load()
+	return ever - finished, ever
+}
+
+// Calling says whether the caller is a callback.
+func (c *Completer) Calling() bool { return c.owner.Load() == cpu.Goroutine() }
+
+func (c *Completer) run() {
+	pprof.SetGoroutineLabels(c.labels)
+	c.owner.Store(cpu.Goroutine())
+	returned := false
+	defer func() {
+		if !returned {
+			c.Failed(fmt.Errorf("a callback: %w", Mishap(recover())))
+			c.finish()
+			c.owner.Store(0)
+			go c.start()
+		}
+	}()
+	c.mu.Lock()
+	for c.queue.Len() > 0 {
+		next := c.queue.Pop()
+		c.mu.Unlock()
+		next.f(next.err)
+		c.finish()
+		c.mu.Lock()
+	}
+	c.owner.Store(0)
+	c.running, returned = false, true
+	c.mu.Unlock()
+}
+
+func (c *Completer) finish() {
+	c.finished.Inc()
+	c.Progressed()
+}
+
+// Mishap describes, in a deferred call, why the program's code did not return:
+// a panic with the value that recover gave, or else runtime.Goexit.
+func Mishap[V comparable](recovered V) error {
+	var none V
+	if recovered == none {
+		return fmt.Errorf("%w: runtime.Goexit was called\n%s", errs.ErrPanic, debug.Stack())
+	}
+	return fmt.Errorf("%w: %v\n%s", errs.ErrPanic, recovered, debug.Stack())
+}

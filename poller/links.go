@@ -1,0 +1,194 @@
+package poller
+
+import (
+	"slices"
+
+	"github.com/activemsg/activemsg/internal/fifo"
+	"github.com/activemsg/activemsg/internal/transport"
+)
+
+// links is the reader's view of its sources. Only the active ones are polled:
+// hot rings by a load, and a lone busy socket by reading it. The wait set
+// speaks for the others, so idle peers cost nothing.
+type links struct {
+	sources   map[int32]*source
+	lastToken int32
+	events    []int32
+
+	hot       []*source
+	nextHot   int
+	attention transport.Attention // of the hot rings; the others ring for any bytes
+	reheated  bool                // a hot ring's bell has rung, which resets its attention
+
+	due         fifo.Queue[*source] // sockets that had an event
+	socket      *source             // the last one with traffic, until it cools
+	manySockets bool
+	gateShut    bool
+	passes      uint
+}
+
+type source struct {
+	Source
+	ring             *transport.Ring // nil for a socket
+	listed           bool            // in hot, or in due
+	active, finished bool
+}
+
+// Add starts to read a link. Only the reader calls it: see Do. It returns a
+// function, also the reader's, that closes the source.
+func (p *Poller) Add(l transport.Link, from Source) (remove func()) {
+	p.lastToken++
+	token, s := p.lastToken, &source{Source: from}
+	s.ring, _ = l.(*transport.Ring)
+	if err := p.set.Add(l, token); err != nil {
+		s.Close(err)
+		return func() {}
+	}
+	p.sources[token] = s
+	p.list(s)
+	return func() {
+		if !s.finished {
+			s.finished = true
+			delete(p.sources, token)
+			p.hot = slices.DeleteFunc(p.hot, func(h *source) bool { return h == s })
+			if p.socket == s {
+				p.socket = nil
+			}
+			s.Close(nil)
+		}
+	}
+}
+
+func (p *Poller) list(s *source) {
+	switch {
+	case s.ring != nil:
+		s.ring.Attend(p.attention)
+		s.active, p.reheated = true, true
+		if !s.listed {
+			p.hot = append(p.hot, s)
+		}
+	case !s.listed:
+		p.due.Push(s)
+	}
+	s.listed = true
+}
+
+// look asks the wait set, which is a system call.
+func (p *Poller) look() {
+	p.events = p.set.Poll(p.events[:0])
+	for _, token := range p.events {
+		if s := p.sources[token]; s != nil {
+			p.list(s)
+		}
+	}
+}
+
+// pass does what is waiting to be done, up to one read that finds something.
+func (p *Poller) pass(t *Turn) (progress bool) {
+	if p.changed.Load() {
+		p.applyChanges()
+	}
+	if p.anyReady.Load() {
+		progress = p.pushReady(true)
+	}
+	if len(p.critical) > 0 || p.refusedAnew.Load() {
+		progress = p.retry(false) || progress
+	}
+	if p.passes++; p.passes%2 == 0 && p.readSockets(t) {
+		return true
+	}
+	for range p.hot {
+		if p.nextHot++; p.nextHot >= len(p.hot) {
+			p.nextHot = 0
+		}
+		if s := p.hot[p.nextHot]; s.ring.Pending() {
+			s.active = true
+			s.Read(t)
+			return true
+		}
+	}
+	return p.passes%2 == 1 && p.readSockets(t) || progress
+}
+
+func (p *Poller) readSockets(t *Turn) bool {
+	return (p.socket != nil || p.due.Len() > 0 || p.set.Signalled()) && p.readDue(t)
+}
+
+func (p *Poller) readDue(t *Turn) bool {
+	if p.due.Len() == 0 {
+		if p.socket == nil || p.manySockets || p.passes%16 == 0 || p.set.Signalled() {
+			p.look()
+		} else {
+			p.list(p.socket)
+		}
+	}
+	for p.due.Len() > 0 {
+		s := p.due.Pop()
+		if s.listed = false; s.finished || !s.Read(t) {
+			continue
+		}
+		if !s.finished {
+			p.manySockets = p.manySockets || p.socket != nil && p.socket != s
+			p.socket, s.active = s, true
+		}
+		return true
+	}
+	return false
+}
+
+func (p *Poller) attend(a transport.Attention) {
+	if a == p.attention {
+		return
+	}
+	p.reheated = p.reheated || a > p.attention
+	p.attention = a
+	for _, s := range p.hot {
+		s.ring.Attend(a)
+	}
+}
+
+// gate keeps packets from waking the poller's thread while a reader spins.
+func (p *Poller) gate(shut bool) {
+	if shut != p.gateShut {
+		p.gateShut = shut
+		p.set.Gate(!shut)
+	}
+}
+
+// rest arms the links, and says whether something came too early to ring.
+func (p *Poller) rest(alert bool) (pending bool) {
+	if alert {
+		p.attend(transport.Any)
+	} else {
+		p.attend(transport.Urgent)
+	}
+	p.gate(false)
+	if p.reheated {
+		pending = slices.ContainsFunc(p.hot, func(s *source) bool { return s.ring.Pending() })
+		p.reheated = pending
+	}
+	return pending || p.due.Len() > 0
+}
+
+// cool stops polling the links that had no traffic since the last call.
+func (p *Poller) cool() {
+	if p.manySockets = false; p.socket != nil {
+		if s := p.socket; s.active {
+			s.active = false
+		} else {
+			p.socket = nil
+		}
+	}
+	if !slices.ContainsFunc(p.hot, func(s *source) bool { return s.active }) {
+		return // they are in nobody's way, and a cold ring costs its writer a system call
+	}
+	p.hot = slices.DeleteFunc(p.hot, func(s *source) bool {
+		if s.active {
+			s.active = false
+			return false
+		}
+		s.ring.Attend(transport.Any)
+		s.listed = s.ring.Pending()
+		return !s.listed
+	})
+}

@@ -1,0 +1,171 @@
+package poller
+
+import (
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"time"
+
+	"github.com/activemsg/activemsg/internal/cpu"
+)
+
+const (
+	// spinTime is how long a reader finds nothing before it parks. It exceeds the
+	// time to wake a peer, or two ranks would keep each other parking.
+	spinTime = 100 * time.Microsecond
+	// crowdedSpins is the least number of yields before that on a crowded host,
+	// where one yield can outlast spinTime.
+	crowdedSpins = 32
+	// After yieldAfter, even a spinner that should have a core to itself offers it.
+	yieldAfter = 25 * time.Microsecond
+	// stayAway keeps a ring's reader off the cache lines that a streaming writer is on.
+	stayAway = 700 * time.Nanosecond
+
+	// How often a reader asks the wait set, lets other goroutines run, and lets
+	// the netpoller run; while idle, and while busy.
+	lookIdle, lookBusy   = 5 * time.Microsecond, 50 * time.Microsecond
+	shareIdle, shareBusy = 5 * time.Microsecond, 100 * time.Microsecond
+	breatheEvery         = 200 * time.Microsecond
+	coolEvery            = 5 * time.Millisecond
+	// hogTime: a yield that took this long met goroutines that compute.
+	hogTime = time.Millisecond
+)
+
+// spin is one reader's run of passes.
+type spin struct {
+	misses int
+	since  time.Duration // the first reading of the clock among them
+	streak int           // passes in a row that found messages
+}
+
+// manners is how a spinning reader stays a good guest in its program.
+type manners struct {
+	hits                             uint
+	looked, shared, breathed, cooled time.Duration
+	scheduler                        [3]metrics.Sample
+	breathIn, breathOut              *os.File
+	breath                           func(uintptr) bool
+	exhaled                          bool
+	inhale                           func(func(uintptr) bool) error
+}
+
+// idle follows a pass that found nothing. It returns false when it is time to park.
+func (p *Poller) idle(s *spin) bool {
+	s.misses++
+	switch {
+	case p.socket != nil:
+		p.gate(true)
+	case !p.cfg.Crowded && s.misses%128 != 0:
+		if s.misses > 128 {
+			cpu.Pause()
+		}
+		return true // the clock costs several passes
+	}
+	now := p.cfg.Clock.Now()
+	if s.since == 0 {
+		s.since = now
+	}
+	if p.cfg.Crowded || now-s.since > yieldAfter {
+		cpu.Yield()
+	}
+	if p.cfg.Crowded && s.misses < crowdedSpins/4 {
+		return true
+	}
+	p.tend(now, lookIdle, shareIdle)
+	return now-s.since < spinTime || p.cfg.Crowded && s.misses < crowdedSpins
+}
+
+// busy follows a pass that found something.
+func (p *Poller) busy(s *spin, messages int) {
+	s.misses, s.since = 0, 0
+	if p.hits += uint(messages) + 1; p.hits >= 128 || p.cfg.Crowded && p.hits >= 16 {
+		p.hits = 0
+		p.tend(p.cfg.Clock.Now(), lookBusy, shareBusy)
+	}
+	if s.streak += messages; s.streak > 2 && messages > 0 && messages < 256 && p.socket == nil && !p.cfg.Crowded {
+		for until := p.cfg.Clock.Now() + stayAway; p.cfg.Clock.Now() < until; {
+			cpu.Pause()
+		}
+	}
+}
+
+// tend does the reader's periodic duties.
+func (p *Poller) tend(now, lookEvery, shareEvery time.Duration) {
+	if now-p.looked >= lookEvery {
+		p.looked = now
+		p.look()
+	}
+	if now-p.cooled >= coolEvery {
+		p.cooled = now
+		p.cool()
+	}
+	if now-p.shared >= shareEvery {
+		p.share(now)
+	}
+}
+
+// share lets the program's goroutines run. It asks the scheduler first, because
+// a needless Gosched wakes a thread, which takes a core from a peer.
+func (p *Poller) share(now time.Duration) {
+	p.shared = now
+	metrics.Read(p.scheduler[:])
+	runnable, running, procs := p.scheduler[0].Value.Uint64(), p.scheduler[1].Value.Uint64(), p.scheduler[2].Value.Uint64()
+	switch {
+	case running >= procs && now-p.breathed >= breatheEvery && runnable == 0:
+		p.breathed = now
+		p.breathe()
+	case runnable > 0:
+		runtime.Gosched()
+	default:
+		return
+	}
+	// Against goroutines that compute, take a fair turn instead of losing it at once.
+	if took := p.cfg.Clock.Now() - now; took > hogTime {
+		p.shared = now + took + min(took, 5*hogTime)
+	}
+}
+
+func (m *manners) init() {
+	m.scheduler[0].Name = "/sched/goroutines/runnable:goroutines"
+	m.scheduler[1].Name = "/sched/goroutines/running:goroutines"
+	m.scheduler[2].Name = "/sched/gomaxprocs:threads"
+}
+
+// breathe parks on a pipe that is already signalled. With every P busy, that is
+// what makes the scheduler poll the program's sockets.
+func (m *manners) breathe() {
+	if m.inhale == nil && !m.openPipe() {
+		runtime.Gosched()
+		return
+	}
+	m.exhaled = false
+	if m.inhale(m.breath) == nil {
+		var one [1]byte
+		_, _ = m.breathIn.Read(one[:]) // ours alone, and not empty
+	}
+}
+
+func (m *manners) openPipe() bool {
+	in, out, err := os.Pipe()
+	if err != nil {
+		return false
+	}
+	raw, _ := in.SyscallConn() // fails only for a nil file
+	m.breathIn, m.breathOut, m.inhale = in, out, raw.Read
+	one := []byte{0}
+	m.breath = func(uintptr) bool {
+		again := m.exhaled
+		if m.exhaled = true; !again {
+			_, _ = out.Write(one) // ours alone, and empty
+		}
+		return again
+	}
+	return true
+}
+
+func (m *manners) close() {
+	if m.inhale != nil {
+		m.breathIn.Close()
+		m.breathOut.Close()
+	}
+}

@@ -1,0 +1,98 @@
+package xmit
+
+import "go.uber.org/atomic"
+
+// Credit takes the credit that the peer returned, on the rank's reader. While
+// the peer holds, only spilled messages may use it.
+func (q *Pair) Credit(amount int64, hold bool) {
+	p := q.peer
+	p.mu.Lock()
+	q.limit += amount
+	if !hold && p.err == nil {
+		q.admit = q.limit
+		q.Credited.Wake()
+	}
+	q.resume(Polled)
+}
+
+// Grant takes the peer's leave to send the numbered oversize message, on the
+// rank's reader.
+func (q *Pair) Grant(number uint64) {
+	q.peer.mu.Lock()
+	q.granted = number
+	q.resume(Polled)
+}
+
+// resume gives a queue that may have been stuck another turn, and releases mu.
+func (q *Pair) resume(mode Mode) {
+	if q.queue.Len() == 0 {
+		q.peer.unlock()
+		return
+	}
+	q.activate()
+	q.peer.launch(mode)
+}
+
+// refund returns the cost of bytes that reached the head of the queue and were
+// not sent, as if the peer had handled them at once.
+func (q *Pair) refund(cost int64) {
+	if cost > 0 {
+		q.limit += cost
+		q.admit += cost
+		q.Credited.Wake()
+	}
+}
+
+func (q *Pair) starve(starved bool) {
+	if starved == q.starved {
+		return
+	}
+	q.starved = starved
+	if starved {
+		q.peer.env.Scheduler.Starved(1)
+	} else {
+		q.peer.env.Scheduler.Starved(-1)
+	}
+}
+
+// Available returns the credit that ordinary sends have. They are admitted while
+// it is above 0. A failed peer has plenty, since sends to it do not wait.
+func (q *Pair) Available() int64 {
+	p := q.peer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err != nil {
+		return int64(p.env.Window)
+	}
+	return q.admit - q.spent
+}
+
+// Overflow measures what one endpoint has queued without credit, to any peer.
+type Overflow struct {
+	// Cap: at this many bytes, sends that would spill fail.
+	Cap int64
+	// HighMark: from this many bytes down to half of it, the overflow is High.
+	HighMark int64
+	// Drained is called, on a goroutine of its own, when it stops being High.
+	Drained func()
+
+	bytes atomic.Int64
+	high  atomic.Bool
+}
+
+// Bytes returns the size of the overflow.
+func (o *Overflow) Bytes() int64 { return o.bytes.Load() }
+
+// High says whether the endpoint should hold back its peers.
+func (o *Overflow) High() bool { return o.high.Load() }
+
+// add needs no lock of its own: bytes that raise the flag are subtracted later
+// under the same peer's lock, and that call sees the flag.
+func (o *Overflow) add(n int64) {
+	switch bytes := o.bytes.Add(n); {
+	case n > 0 && bytes >= o.HighMark:
+		o.high.Store(true)
+	case n < 0 && bytes <= o.HighMark/2 && o.high.CompareAndSwap(true, false):
+		go o.Drained()
+	}
+}

@@ -1,0 +1,175 @@
+package xmit
+
+import (
+	"slices"
+
+	"github.com/activemsg/activemsg/internal/bytepool"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/outbuf"
+)
+
+// writer is a link and the frame that is being written to it. A frame is a
+// seal, if checksums are on; control records; and then either a batch of
+// messages or one fragment. Once begun, it is written to its end.
+type writer struct {
+	link transport.Link
+
+	head   []byte   // room for the seal, then the records that were copied
+	body   [][]byte // the batch or the raw bytes; body[0] is kept for head
+	unsent [][]byte // what is left of body
+	need   transport.Attention
+	sealed bool
+	span   int // where in head a fragment's length and checksum go, or 0
+	raw    int // that length
+
+	// What the frame's bytes belong to.
+	buf       *outbuf.Buf
+	stage     *bytepool.Buffer
+	transfer  *Transfer
+	switching bool
+}
+
+func (w *writer) holdsFrame() bool { return len(w.unsent) > 0 }
+
+// add appends a record to head.
+func (w *writer) add(h wire.Head, body []byte) {
+	w.head = wire.AppendPadding(append(wire.AppendWords(w.head, uint64(h.WithLen(len(body)))), body...))
+	w.needs(h)
+}
+
+func (w *writer) needs(h wire.Head) { w.need = min(w.need, attention(h)) }
+
+func attention(h wire.Head) transport.Attention {
+	if h.Has(wire.Quiet) {
+		return transport.Any
+	}
+	return transport.Urgent
+}
+
+// compose builds w's next frame, and says whether there is one. Only loose
+// transfers of several fragments use the lanes.
+func (p *Peer) compose(w *writer, main bool) bool {
+	var seal [wire.SealSize]byte
+	w.head, w.body = append(w.head[:0], seal[:]...), append(w.body[:0], nil)
+	w.need, w.sealed, w.span = transport.Any, !p.env.Checksum, 0
+	switch {
+	case !main:
+		p.takeLoose(w, p.env.Fragment+1)
+	case p.next != nil:
+		w.add(wire.NewHead(wire.Switch, 0), nil)
+		w.switching = true
+	default:
+		p.control.take(w)
+		// Pairs and loose transfers go first in turn.
+		if looseFirst := (p.stats.Batches+p.stats.Fragments)%2 == 0; !looseFirst || !p.takeLoose(w, 0) {
+			if !p.takeOrdered(w) {
+				p.takeLoose(w, 0)
+			}
+		}
+	}
+	w.body[0], w.unsent = w.head, w.body
+	if w.sealed {
+		w.body[0] = w.head[wire.SealSize:]
+	}
+	if len(w.head) == wire.SealSize && (w.sealed || len(w.body) == 1) {
+		w.unsent = w.body[1:]
+	}
+	return w.holdsFrame()
+}
+
+func (p *Peer) takeOrdered(w *writer) bool {
+	for p.active.Len() > 0 {
+		q := p.active.Pop()
+		took := q.take(w)
+		if q.active = took && q.queue.Len() > 0; q.active {
+			p.active.Push(q)
+		}
+		if took {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Peer) takeLoose(w *writer, minSize int) bool {
+	for range p.loose.Len() {
+		switch t := p.loose.Pop(); {
+		case t.stopped:
+		case t.Size < minSize:
+			p.loose.Push(t)
+		default:
+			if t.cut(w); !t.stopped {
+				p.loose.Push(t)
+			}
+			return true
+		}
+	}
+	return false
+}
+
+// seal computes the frame's checksums.
+func (w *writer) seal() {
+	if w.sealed {
+		return
+	}
+	w.sealed = true
+	records := w.head[wire.SealSize:]
+	if w.buf != nil {
+		wire.PutSeal(w.head, len(records)+len(w.body[1]), wire.Sum(wire.Sum(0, records), w.body[1]))
+		return
+	}
+	if w.span != 0 {
+		var sum uint32
+		for _, piece := range w.body[1:] {
+			sum = wire.Sum(sum, piece)
+		}
+		wire.PutSpan(w.head[w.span:], w.raw, sum)
+	}
+	wire.PutSeal(w.head, len(records), wire.Sum(0, records))
+}
+
+// write offers the link what is left of the frame.
+func (w *writer) write(p *Peer) error {
+	w.seal()
+	offer := w.unsent
+	if p.env.Throttle != nil {
+		whole := slices.Concat(offer...)
+		n := p.admits(len(whole))
+		if n == 0 {
+			return nil
+		}
+		offer = [][]byte{whole[:n]}
+	}
+	n, err := w.link.Write(offer, w.need)
+	for len(w.unsent) > 0 && n >= len(w.unsent[0]) {
+		n -= len(w.unsent[0])
+		w.unsent = w.unsent[1:]
+	}
+	if n > 0 {
+		w.unsent[0] = w.unsent[0][n:]
+	}
+	return err
+}
+
+// detach lets go of a transfer's memory, by copying what is left of the frame.
+func (w *writer) detach() {
+	w.seal()
+	w.unsent = [][]byte{slices.Concat(w.unsent...)}
+	clear(w.body)
+	w.transfer.release(nil)
+	w.transfer = nil
+}
+
+// release ends the frame: it was written, or err says why it never will be.
+func (w *writer) release(err error) {
+	clear(w.body)
+	if w.buf != nil {
+		w.buf.Release()
+	}
+	if w.transfer != nil {
+		w.transfer.release(err)
+	}
+	w.stage.Free()
+	w.unsent, w.buf, w.stage, w.transfer, w.switching = nil, nil, nil, nil, false
+}

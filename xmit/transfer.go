@@ -1,0 +1,188 @@
+package xmit
+
+import (
+	"math"
+
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wire"
+)
+
+// Transfer is memory on its way to a peer, in fragments. It is the one
+// fragmenter: large messages, replies, puts, gets and collectives all use it.
+// It may be overwritten and reused once its Framer's Done has been called.
+type Transfer struct {
+	Source gather.Walker
+	Size   int // with 0, one empty fragment goes
+	Framer Framer
+	// Volatile: others may write to the source meanwhile, so a checksum needs a copy.
+	Volatile bool
+
+	// Guarded by the peer's lock.
+	peer      *Peer
+	pair      *Pair // nil if loose
+	framed    int
+	frames    int  // that still refer to the source
+	stopped   bool // no more is framed
+	cancelled bool // frames must let go of the source
+	err       error
+	large     *large // if the transfer is a message's payload
+	marker    bool
+}
+
+// A Framer gives a transfer's fragments their records.
+type Framer interface {
+	// Frame appends the body of the record for a fragment of up to n bytes at
+	// offset, at most wire.MaxControl-wire.BulkSize bytes, and returns the
+	// record's head and the fragment's size. It runs under the peer's lock.
+	Frame(body []byte, offset, n int) (wire.Head, []byte, int)
+	// Done is called once, under no lock, when the source is no longer read.
+	// Unless the peer failed, the first framed bytes will arrive, and no others.
+	Done(framed int, err error)
+}
+
+// Start sends t, in no order with anything else.
+func (p *Peer) Start(t *Transfer, mode Mode) {
+	p.mu.Lock()
+	if t.peer = p; p.err != nil {
+		t.stop(p.err)
+	} else {
+		p.loose.Push(t)
+	}
+	p.launch(mode)
+}
+
+// Start sends t in the pair's order. It takes no credit, so its receiver must
+// have the memory ready.
+func (q *Pair) Start(t *Transfer, mode Mode) {
+	q.peer.mu.Lock()
+	q.enqueue(t, math.MinInt64)
+	q.peer.launch(mode)
+}
+
+func (q *Pair) enqueue(t *Transfer, before int64) {
+	if t.peer, t.pair = q.peer, q; q.peer.err != nil {
+		t.stop(q.peer.err)
+		return
+	}
+	q.closeRun()
+	q.queue.Push(entry{transfer: t, before: before})
+	q.activate()
+}
+
+// Mark starts an empty transfer behind each pair's queue, which ends when all
+// before it is with the link. It asks framer for each one's Framer.
+func (p *Peer) Mark(framer func() Framer) {
+	p.mu.Lock()
+	for _, q := range p.pairs {
+		q.enqueue(&Transfer{Framer: framer(), marker: true}, math.MinInt64)
+	}
+	p.launch(Polled)
+}
+
+// Cancel stops a started transfer. When it returns the source is no longer
+// read, and Done has been called or is about to be: with no error, if the last
+// fragment had been framed. A cancelled Transfer is not reused.
+func (t *Transfer) Cancel(err error) {
+	p := t.peer
+	p.mu.Lock()
+	t.stop(err)
+	t.cancelled = true
+	for t.frames > 0 {
+		for _, w := range p.writers {
+			if w.transfer == t && p.writing != w {
+				w.detach()
+			}
+		}
+		if t.frames > 0 {
+			p.wrote.Wait() // for one write, which does not block; its pusher detaches
+		}
+	}
+	if t.pair == nil {
+		p.unlock()
+		return
+	}
+	t.pair.resume(Now)
+}
+
+func (t *Transfer) stop(err error) {
+	if !t.stopped {
+		t.stopped, t.err = true, err
+		t.settle()
+	}
+}
+
+func (t *Transfer) release(err error) {
+	if t.err == nil {
+		t.err = err
+	}
+	t.frames--
+	t.settle()
+}
+
+func (t *Transfer) settle() {
+	if t.stopped && t.frames == 0 {
+		t.peer.ended = append(t.peer.ended, t)
+	}
+}
+
+// Pieces smaller than this are packed: for a socket a vector entry costs more
+// than the copy, and for a ring, which copies anyway, only tiny ones do.
+const (
+	packBelow     = 2 << 10
+	packBelowRing = 64
+)
+
+var padding [7]byte
+
+// cut adds the next fragment to w's frame.
+func (t *Transfer) cut(w *writer) {
+	p := t.peer
+	at := len(w.head)
+	h, head, n := t.Framer.Frame(wire.AppendWords(w.head, 0, 0), t.framed, min(t.Size-t.framed, p.env.Fragment))
+	h.With(wire.Bulk).WithLen(len(head) - at - wire.HeadSize).Put(head[at:])
+	w.head, w.span, w.raw = wire.AppendPadding(head), at+wire.HeadSize, n
+	wire.PutSpan(w.head[w.span:], n, 0)
+	w.needs(h)
+
+	small := packBelow
+	if _, ring := w.link.(*transport.Ring); t.Volatile && p.env.Checksum {
+		small = math.MaxInt
+	} else if ring {
+		small = packBelowRing
+	}
+	packed, run := 0, 0 // bytes staged, and how many of them are the last piece of the body
+	for left := n; left > 0; {
+		piece := t.Source.Peek()
+		piece = piece[:min(left, len(piece))]
+		t.Source.Skip(len(piece))
+		left -= len(piece)
+		if len(piece) >= small {
+			w.body, run = append(w.body, piece), 0
+			continue
+		}
+		if w.stage == nil {
+			w.stage = p.env.Staging.Get(left + len(piece))
+		}
+		if run == 0 {
+			w.body = append(w.body, nil)
+		}
+		packed += copy(w.stage.Bytes[packed:], piece)
+		run += len(piece)
+		w.body[len(w.body)-1] = w.stage.Bytes[packed-run : packed]
+	}
+	if pad := wire.Pad(n) - n; pad > 0 {
+		w.body = append(w.body, padding[:pad])
+	}
+
+	if h.Has(wire.Counted) {
+		p.stats.Sent++
+	}
+	p.stats.Fragments++
+	p.stats.BulkBytes += uint64(n)
+	w.transfer = t
+	t.frames++
+	if t.framed += n; t.framed == t.Size {
+		t.stop(nil)
+	}
+}
