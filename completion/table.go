@@ -31,7 +31,7 @@ type Result struct {
 }
 
 // An Observer hears of a stage's end at once, under the table's lock. It must
-// be quick and must not call the table.
+// be quick, and call nothing of the table but Tell.
 type Observer interface{ Complete(Result) }
 
 // Watcher asks to hear once of one stage: by Observer, or else by Callback.
@@ -165,6 +165,7 @@ func (t *Table) Abandon(id ID) bool {
 }
 
 // Tell reports every stage to watchers of an operation that never needed a slot.
+// It takes no lock, so an observer may call it.
 func (t *Table) Tell(err error, watchers ...Watcher) {
 	t.tell(watchers, Local, Result{Err: err})
 	t.tell(watchers, Remote, Result{Err: err})

@@ -17,10 +17,8 @@ import (
 // Completer runs the program's callbacks, one at a time and in order, off the
 // reader. Its goroutine lives only while it has some, so it needs no stopping.
 type Completer struct {
-	// Failed hears of a callback that panicked, and Progressed of each that
-	// ended. Both are set before the first Defer.
-	Failed     func(error)
-	Progressed func()
+	failed     func(error)
+	progressed func()
 
 	labels   context.Context
 	start    func() // run, bound once
@@ -38,7 +36,13 @@ type callback struct {
 	err error
 }
 
-func (c *Completer) init(labels context.Context) { c.labels, c.start = labels, c.run }
+// NewCompleter returns a completer that tells failed of a callback that
+// panicked, and progressed of each that ended.
+func NewCompleter(labels context.Context, failed func(error), progressed func()) *Completer {
+	c := &Completer{labels: Role(labels, "completer"), failed: failed, progressed: progressed}
+	c.start = c.run
+	return c
+}
 
 // Defer queues f(err).
 func (c *Completer) Defer(f func(error), err error) {
@@ -68,7 +72,7 @@ func (c *Completer) run() {
 	returned := false
 	defer func() {
 		if !returned {
-			c.Failed(fmt.Errorf("a callback: %w", Mishap(recover())))
+			c.failed(fmt.Errorf("a callback: %w", Mishap(recover())))
 			c.finish()
 			c.owner.Store(0)
 			go c.start()
@@ -89,7 +93,7 @@ func (c *Completer) run() {
 
 func (c *Completer) finish() {
 	c.finished.Inc()
-	c.Progressed()
+	c.progressed()
 }
 
 // Mishap describes, in a deferred call, why the program's code did not return:

@@ -27,9 +27,8 @@ import (
 type Config struct {
 	Clock cpu.Clock
 	// Labels holds the pprof labels of the rank; each goroutine adds its role.
-	Labels context.Context
-	// Crowded: the host has more ranks than cores, so spinners yield theirs.
-	Crowded bool
+	Labels    context.Context
+	Completer *Completer
 	// InHandler says whether the calling goroutine is in a plain handler or Do.
 	InHandler func() bool
 }
@@ -101,8 +100,7 @@ type Poller struct {
 	injector
 	monitor
 	parking
-	Completer Completer
-	counters  counters
+	counters counters
 
 	mu      sync.Mutex
 	changes []func() // for the reader to make
@@ -123,7 +121,7 @@ type counters struct{ injected, retried, parks, reliefs atomic.Uint64 }
 // Stats returns the counters.
 func (p *Poller) Stats() Stats {
 	c := &p.counters
-	return Stats{c.injected.Load(), c.retried.Load(), p.Completer.finished.Load(), c.parks.Load(), c.reliefs.Load()}
+	return Stats{c.injected.Load(), c.retried.Load(), p.cfg.Completer.finished.Load(), c.parks.Load(), c.reliefs.Load()}
 }
 
 // Start starts the goroutines.
@@ -135,7 +133,6 @@ func Start(cfg Config) (*Poller, error) {
 	p := &Poller{cfg: cfg, set: set, vacated: make(chan struct{}, 1), done: make(chan struct{})}
 	p.sources = map[int32]*source{}
 	p.waiterTurn.Buffer = make([]byte, turnSize)
-	p.Completer.init(Role(cfg.Labels, "completer"))
 	p.injector.wake = make(chan struct{}, 1)
 	p.manners.init()
 	p.timer = time.AfterFunc(time.Hour, p.tick)

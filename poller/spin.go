@@ -40,6 +40,7 @@ type spin struct {
 
 // manners is how a spinning reader stays a good guest in its program.
 type manners struct {
+	crowded                          bool
 	hits                             uint
 	looked, shared, breathed, cooled time.Duration
 	scheduler                        [3]metrics.Sample
@@ -49,13 +50,17 @@ type manners struct {
 	inhale                           func(func(uintptr) bool) error
 }
 
+// Crowd says that the host has more ranks than cores, so that a spinner should
+// yield its own.
+func (p *Poller) Crowd() { p.Do(func() { p.crowded = true }) }
+
 // idle follows a pass that found nothing. It returns false when it is time to park.
 func (p *Poller) idle(s *spin) bool {
 	s.misses++
 	switch {
 	case p.socket != nil:
 		p.gate(true)
-	case !p.cfg.Crowded && s.misses%128 != 0:
+	case !p.crowded && s.misses%128 != 0:
 		if s.misses > 128 {
 			cpu.Pause()
 		}
@@ -65,24 +70,24 @@ func (p *Poller) idle(s *spin) bool {
 	if s.since == 0 {
 		s.since = now
 	}
-	if p.cfg.Crowded || now-s.since > yieldAfter {
+	if p.crowded || now-s.since > yieldAfter {
 		cpu.Yield()
 	}
-	if p.cfg.Crowded && s.misses < crowdedSpins/4 {
+	if p.crowded && s.misses < crowdedSpins/4 {
 		return true
 	}
 	p.tend(now, lookIdle, shareIdle)
-	return now-s.since < spinTime || p.cfg.Crowded && s.misses < crowdedSpins
+	return now-s.since < spinTime || p.crowded && s.misses < crowdedSpins
 }
 
 // busy follows a pass that found something.
 func (p *Poller) busy(s *spin, messages int) {
 	s.misses, s.since = 0, 0
-	if p.hits += uint(messages) + 1; p.hits >= 128 || p.cfg.Crowded && p.hits >= 16 {
+	if p.hits += uint(messages) + 1; p.hits >= 128 || p.crowded && p.hits >= 16 {
 		p.hits = 0
 		p.tend(p.cfg.Clock.Now(), lookBusy, shareBusy)
 	}
-	if s.streak += messages; s.streak > 2 && messages > 0 && messages < 256 && p.socket == nil && !p.cfg.Crowded {
+	if s.streak += messages; s.streak > 2 && messages > 0 && messages < 256 && p.socket == nil && !p.crowded {
 		for until := p.cfg.Clock.Now() + stayAway; p.cfg.Clock.Now() < until; {
 			cpu.Pause()
 		}

@@ -62,7 +62,7 @@ func (p *Poller) Waits() []Parked {
 }
 
 // MustNotWait says whether the caller is a plain handler, a callback or in Do.
-func (p *Poller) MustNotWait() bool { return p.cfg.InHandler() || p.Completer.Calling() }
+func (p *Poller) MustNotWait() bool { return p.cfg.InHandler() || p.cfg.Completer.Calling() }
 
 // Wait returns once done does true; whoever makes it so then wakes changed.
 // Meanwhile the caller reads the links, if nobody else does, and then parks.
@@ -74,7 +74,7 @@ func (p *Poller) Wait(ctx context.Context, changed *notify.List, why Reason, don
 	}
 	if p.MustNotWait() {
 		p.announce()
-		return fmt.Errorf("waiting for %s: %w", why.String(), errs.ErrWouldDeadlock)
+		return errs.CannotWait("waiting for " + why.String())
 	}
 	reading := !p.wanted.Load() && p.reader.CompareAndSwap(nobody, waiter)
 	if reading && p.spin(ctx, done) {

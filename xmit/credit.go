@@ -19,7 +19,7 @@ func (q *Pair) Credit(amount int64, hold bool) {
 // rank's reader.
 func (q *Pair) Grant(number uint64) {
 	q.peer.mu.Lock()
-	q.granted = number
+	q.granted = max(q.granted, number) // the grant of a cancelled one may come late
 	q.resume(Polled)
 }
 

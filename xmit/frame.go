@@ -52,7 +52,7 @@ func attention(h wire.Head) transport.Attention {
 func (p *Peer) compose(w *writer, main bool) bool {
 	var seal [wire.SealSize]byte
 	w.head, w.body = append(w.head[:0], seal[:]...), append(w.body[:0], nil)
-	w.need, w.sealed, w.span = transport.Any, !p.env.Checksum, 0
+	w.need, w.sealed, w.span = transport.Any, !p.checksum, 0
 	switch {
 	case !main:
 		p.takeLoose(w, p.env.Fragment+1)

@@ -29,7 +29,6 @@ type Env struct {
 	Clock    cpu.Clock
 	Window   int // of credit, for each pair
 	Fragment int // the most raw bytes in one fragment
-	Checksum bool
 
 	Scheduler Scheduler
 	// Connect asks for a peer's link, and Fail reports that it broke. Each is
@@ -71,6 +70,7 @@ type Peer struct {
 	loose   fifo.Queue[*Transfer] // served in turn
 	ended   []*Transfer           // whose Done is due, once mu is released
 
+	checksum  bool
 	dialled   bool
 	scheduled bool      // Ready is outstanding
 	critical  bool      // Refused is outstanding
@@ -129,7 +129,7 @@ func (p *Peer) Pair(source, target int) *Pair {
 
 // Attach gives the peer the write halves of its main link and lanes. A second
 // call replaces the main link, after the frame that is being written.
-func (p *Peer) Attach(links ...transport.Link) {
+func (p *Peer) Attach(checksum bool, links ...transport.Link) {
 	p.mu.Lock()
 	switch {
 	case p.err != nil:
@@ -139,6 +139,7 @@ func (p *Peer) Attach(links ...transport.Link) {
 	case len(p.writers) > 0:
 		p.next, p.direct = links[0], nil
 	default:
+		p.checksum = checksum
 		for _, l := range links {
 			p.writers = append(p.writers, &writer{link: l})
 		}

@@ -124,7 +124,7 @@ func (p *Peer) push(polled bool) {
 	if more {
 		p.schedule(!polled)
 	}
-	if main := p.writers[0]; !main.holdsFrame() && p.next == nil && !p.env.Checksum && p.admits(1) == 1 {
+	if main := p.writers[0]; !main.holdsFrame() && p.next == nil && !p.checksum && p.admits(1) == 1 {
 		p.direct, _ = main.link.(*transport.Ring)
 	}
 }

@@ -81,9 +81,10 @@ func (p *Peer) Mark(framer func() Framer) {
 }
 
 // Cancel stops a started transfer. When it returns the source is no longer
-// read, and Done has been called or is about to be: with no error, if the last
-// fragment had been framed. A cancelled Transfer is not reused.
-func (t *Transfer) Cancel(err error) {
+// read, and Done has been called or is about to be: with no error, if the
+// last fragment had been framed, which is what Cancel returns. A cancelled
+// Transfer is not reused.
+func (t *Transfer) Cancel(err error) (whole bool) {
 	p := t.peer
 	p.mu.Lock()
 	t.stop(err)
@@ -98,11 +99,12 @@ func (t *Transfer) Cancel(err error) {
 			p.wrote.Wait() // for one write, which does not block; its pusher detaches
 		}
 	}
-	if t.pair == nil {
+	if whole = t.framed == t.Size; t.pair == nil {
 		p.unlock()
-		return
+	} else {
+		t.pair.resume(Now)
 	}
-	t.pair.resume(Now)
+	return whole
 }
 
 func (t *Transfer) stop(err error) {
@@ -146,7 +148,7 @@ func (t *Transfer) cut(w *writer) {
 	w.needs(h)
 
 	small := packBelow
-	if _, ring := w.link.(*transport.Ring); t.Volatile && p.env.Checksum {
+	if _, ring := w.link.(*transport.Ring); t.Volatile && p.checksum {
 		small = math.MaxInt
 	} else if ring {
 		small = packBelowRing

@@ -29,7 +29,7 @@ var (
 	ErrNoCredit       = errors.New("no credit")
 	ErrOverflow       = errors.New("overflow buffers are full")
 	ErrBusy           = errors.New("too many concurrent handlers")
-	ErrWouldDeadlock  = errors.New("this call cannot wait here")
+	ErrWouldDeadlock  = errors.New("this call would deadlock")
 	ErrDeparted       = errors.New("left the job")
 	ErrAborted        = errors.New("aborted")
 	ErrOutOfRange     = errors.New("out of range")
@@ -45,6 +45,11 @@ func NotSent(cause error) error { return fmt.Errorf("%w: %w", ErrNotSent, cause)
 // OutcomeUnknown marks cause as leaving open whether a message was handled.
 func OutcomeUnknown(cause error) error { return fmt.Errorf("%w: %w", ErrOutcomeUnknown, cause) }
 
+// CannotWait is the error of a call that would wait where waiting is forbidden.
+func CannotWait(call string) error {
+	return fmt.Errorf("%s: %w: a plain handler, a callback or Do must not wait; use a concurrent handler or Runtime.Go", call, ErrWouldDeadlock)
+}
+
 // PeerError says that a rank is gone for good.
 type PeerError struct {
 	Rank int
@@ -55,3 +60,8 @@ func (e *PeerError) Error() string { return fmt.Sprintf("rank %d is down: %v", e
 
 // Unwrap returns the cause.
 func (e *PeerError) Unwrap() error { return e.Err }
+
+// TooLarge is the error of a payload beyond the limit.
+func TooLarge(what string, size, limit int) error {
+	return fmt.Errorf("%w: %s has %d bytes and the limit is %d: split it, or raise Limits.MaxPayload", ErrTooLarge, what, size, limit)
+}

@@ -30,6 +30,11 @@ func Span(b []byte) (n int, sum uint32) {
 	return int(binary.LittleEndian.Uint32(b)), binary.LittleEndian.Uint32(b[4:])
 }
 
+// Malformed is the error of a record that breaks the format.
+func Malformed(h Head, why string) error {
+	return fmt.Errorf("%w: a record of kind %d, tag %d and %d bytes: %s", errs.ErrCorrupt, h.Kind(), h.Tag(), h.Len(), why)
+}
+
 // sealHead repeats the length, so that a damaged one is refused at once
 // instead of leaving the reader to wait for bytes that never come.
 func sealHead(n int) Head { return NewHead(Seal, 0).Route(n>>16, n).WithLen(8) }

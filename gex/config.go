@@ -1,0 +1,121 @@
+package gex
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/bootstrap"
+)
+
+// Config holds a runtime's settings. The zero Config works: the launcher says
+// which rank this is, and with no launcher the job has one rank. A field that is
+// zero takes its environment variable, if it names one, and then its default.
+type Config struct {
+	// Logger takes all that the runtime logs. The default is slog.Default().
+	Logger *slog.Logger
+
+	// Transport (GEX_TRANSPORT) is "auto", "shm", "unix" or "tcp". The default,
+	// "auto", takes shared memory where it works and a socket elsewhere.
+	Transport string
+	// Checksum (GEX_CHECKSUM) is "auto", "on" or "off". With the default, "auto",
+	// frames carry a CRC-32C on TCP without TLS.
+	Checksum string
+	// Lanes (GEX_LANES) is the number of connections to a TCP peer, across which
+	// large puts, gets and replies are split. The default is 1.
+	Lanes int
+
+	// Rank (GEX_RANK) and Size (GEX_SIZE) place this process in a job that has no
+	// launcher. Rank counts only if Size is set.
+	Rank, Size int
+	// Addr (GEX_ADDR) is the host:port at which rank 0 then listens during Join.
+	Addr string
+	// Secret (GEX_SECRET, or the file GEX_SECRET_FILE) then authenticates the ranks.
+	Secret []byte
+	// Bootstrap, if set, replaces those four, and the detection of launchers.
+	Bootstrap Bootstrap
+	// Interface (GEX_INTERFACE) names the network interface, address or CIDR at
+	// which peers reach this rank. The default is the one that reached rank 0.
+	Interface string
+
+	// TLS (GEX_TLS=1) encrypts TCP with TLS 1.3, keyed from the job's secret.
+	TLS bool
+	// TLSConfig encrypts TCP with the program's own certificates instead.
+	TLSConfig *tls.Config
+
+	Limits Limits
+}
+
+// Limits bounds a rank's memory. Sizes are in bytes, and zero takes the default.
+// All ranks must agree on MaxPayload, Window, BufferSize and RingSize.
+type Limits struct {
+	// MaxPayload is the largest payload of a message or reply: 1 GiB.
+	MaxPayload int
+	// Window is the credit of one endpoint with one endpoint of a peer: 4 MiB,
+	// shrinking to 64 KiB as the job grows. A message costs its size plus 128.
+	Window int
+	// LargeBudget is what an endpoint holds of messages larger than the window:
+	// 256 MiB. One always fits.
+	LargeBudget int
+	// BufferSize is that of a packet buffer: 64 KiB, which is also the most. A
+	// message that does not fit in one is fragmented.
+	BufferSize int
+	// BufferBudget is the size of the pool of packet buffers: 8 MiB, and at least
+	// one buffer. Beyond it, buffers are borrowed from the heap.
+	BufferBudget int
+	// FragmentSize is how much of a large transfer goes before others get a turn: 256 KiB.
+	FragmentSize int
+	// RingSize is that of a shared-memory ring, a power of two: 1 MiB, shrinking
+	// to 16 KiB as the job grows.
+	RingSize int
+	// MaxOverflow is how much an endpoint's plain handlers may send beyond their
+	// credit before they get ErrOverflow: 256 MiB.
+	MaxOverflow int
+	// MaxConcurrent and MaxConcurrentBytes cap the concurrent handlers that run at
+	// once, and their messages: 16,384 and 256 MiB. See Concurrent.
+	MaxConcurrent      int
+	MaxConcurrentBytes int
+}
+
+func (c Config) newEngine() (*engine.Engine, error) {
+	log := cmp.Or(c.Logger, slog.Default())
+	lanes, err := variable("GEX_LANES", "a number", strconv.Atoi)
+	if err != nil {
+		return nil, err
+	}
+	secure, err := variable("GEX_TLS", "1 or 0", strconv.ParseBool)
+	if err != nil {
+		return nil, err
+	}
+	job, err := bootstrap.Detect(bootstrap.Options{
+		Rank: c.Rank, Size: c.Size, Addr: c.Addr, Secret: c.Secret, Custom: c.Bootstrap,
+		Interface: c.Interface, TLS: c.TLS || secure, TLSConfig: c.TLSConfig, Log: log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	settings := engine.Settings{
+		Transport: cmp.Or(c.Transport, os.Getenv("GEX_TRANSPORT")),
+		Checksum:  cmp.Or(c.Checksum, os.Getenv("GEX_CHECKSUM")),
+		Lanes:     cmp.Or(c.Lanes, lanes),
+		Limits:    engine.Limits(c.Limits),
+	}
+	if err := settings.Resolve(job.Size); err != nil {
+		return nil, err
+	}
+	return engine.New(job, settings, log), nil
+}
+
+// variable parses an environment variable. It returns zero if that is unset.
+func variable[T any](name, want string, parse func(string) (T, error)) (v T, err error) {
+	if text := os.Getenv(name); text != "" {
+		if v, err = parse(text); err != nil {
+			err = fmt.Errorf("%w: %s is %q: use %s", ErrConfig, name, text, want)
+		}
+	}
+	return v, err
+}

@@ -1,0 +1,19 @@
+// Package gex is an active-message runtime: a message names a handler, which
+// runs at the message's target.
+//
+// A job is a fixed set of processes, its ranks, numbered from 0. Each makes a
+// [Runtime] with [New], registers its handlers, and calls [Runtime.Join]. From
+// then on any goroutine may send. [Runtime.Close] returns once every message of
+// the job has been handled. The command gexrun starts a job on one host, and
+// package gextest runs one inside a test.
+//
+//   - Messages: [Handle], then [Handler.Send] and its relatives.
+//   - Calls: [HandleCall], then [Method.Call].
+//   - Go values with strings and slices: [HandleValue] and [HandleValueCall].
+//   - Remote memory: [Runtime.Alloc], [Runtime.Put] and [Runtime.Get].
+//   - Collectives: [Team], [AllReduce] and its relatives.
+//
+// A handler is plain unless it is [Concurrent]. The plain handlers of an
+// [Endpoint] run one at a time and must not wait: their sends never do, and any
+// other call that would wait fails with [ErrWouldDeadlock].
+package gex

@@ -1,0 +1,45 @@
+package gex
+
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+)
+
+// Endpoint is an independent lane of a rank, with its own queue and credit for
+// each peer. Its plain handlers run one at a time, so the state that they share
+// needs no lock. Different endpoints run in parallel.
+type Endpoint struct {
+	rt    *Runtime
+	inner *dispatch.Endpoint
+}
+
+// Endpoint returns the endpoint of that name. The default one is named "". Make
+// any other before Join.
+func (rt *Runtime) Endpoint(name string) *Endpoint {
+	return &Endpoint{rt, rt.engine.Dispatcher.Endpoint(name)}
+}
+
+// Do runs f on the caller's goroutine while none of the endpoint's plain
+// handlers runs, so that f can touch their state. Like them, f must not wait.
+func (e *Endpoint) Do(ctx context.Context, f func()) error {
+	return failed("Do", e.inner.Do(ctx, !e.rt.engine.MustNotWait(), f))
+}
+
+// A HandlerOption changes how a handler is registered.
+type HandlerOption struct{ apply func(*dispatch.Handler) }
+
+// On puts a handler on an endpoint other than the default one.
+func On(e *Endpoint) HandlerOption {
+	return HandlerOption{func(h *dispatch.Handler) { h.Endpoint = e.inner }}
+}
+
+// Concurrent makes a handler run on a goroutine of its own for each message, so
+// that it may wait, and make calls. A call's deadline reaches its context.
+//
+// At Limits.MaxConcurrent or MaxConcurrentBytes the endpoint waits for handlers
+// to end, which slows the senders. If none ends for a second, further messages
+// are refused: their senders get ErrBusy, at the latest from Quiesce or Close.
+func Concurrent() HandlerOption {
+	return HandlerOption{func(h *dispatch.Handler) { h.Concurrent = true }}
+}

@@ -1,0 +1,67 @@
+package gex
+
+import "github.com/activemsg/activemsg/internal/errs"
+
+// The error of a message that failed matches one of these two, with errors.Is,
+// unless it is the handler's own: see RemoteError.
+var (
+	// ErrNotSent: the handler has not run and never will.
+	ErrNotSent = errs.ErrNotSent
+	// ErrOutcomeUnknown: the handler may have run, once and on the whole message.
+	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
+)
+
+// Causes, to match with errors.Is. These and the context package's errors keep
+// their identity when a handler returns them to another rank.
+var (
+	// ErrInvalid: an argument or a registration is wrong.
+	ErrInvalid = errs.ErrInvalid
+	// ErrConfig: a setting or an environment variable is wrong.
+	ErrConfig = errs.ErrConfig
+	// ErrMismatch: ranks disagree on a version, setting, handler or collective.
+	ErrMismatch = errs.ErrMismatch
+	// ErrAuth: a peer has another secret.
+	ErrAuth = errs.ErrAuth
+	// ErrCorrupt: a peer's bytes broke the format or their checksum.
+	ErrCorrupt = errs.ErrCorrupt
+	// ErrNotJoined: the call came before Join.
+	ErrNotJoined = errs.ErrNotJoined
+	// ErrClosed: the call came after Close or Abort, or was ended by it.
+	ErrClosed = errs.ErrClosed
+	// ErrUnknownRank: the job or team has no such rank.
+	ErrUnknownRank = errs.ErrUnknownRank
+	// ErrNoHandler: the target does not serve the handler.
+	ErrNoHandler = errs.ErrNoHandler
+	// ErrTooLarge: a payload is beyond its limit.
+	ErrTooLarge = errs.ErrTooLarge
+	// ErrNoCredit: TrySend would have had to wait.
+	ErrNoCredit = errs.ErrNoCredit
+	// ErrOverflow: plain handlers have sent Limits.MaxOverflow beyond their credit.
+	ErrOverflow = errs.ErrOverflow
+	// ErrBusy: the target is at its cap on concurrent handlers.
+	ErrBusy = errs.ErrBusy
+	// ErrWouldDeadlock: the call would wait where it must not.
+	ErrWouldDeadlock = errs.ErrWouldDeadlock
+	// ErrPanic: a handler, callback or goroutine panicked or called
+	// runtime.Goexit. The text holds its stack.
+	ErrPanic = errs.ErrPanic
+	// ErrDeparted: in a PeerError, the peer called Close.
+	ErrDeparted = errs.ErrDeparted
+	// ErrAborted: in a PeerError, the peer called Abort.
+	ErrAborted = errs.ErrAborted
+)
+
+// PeerError says that a rank is gone for good. Match a *PeerError with errors.As.
+// Its fields are:
+//
+//	Rank int   // the rank
+//	Err  error // why; Unwrap returns it
+type PeerError = errs.PeerError
+
+// RemoteError is the error with which a handler failed. Match a *RemoteError
+// with errors.As. Its fields are:
+//
+//	Rank    int    // where the handler ran
+//	Handler string // its name
+//	Err     error  // its error's text, up to 8 KiB, and causes; Unwrap returns it
+type RemoteError = errs.RemoteError

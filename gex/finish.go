@@ -1,0 +1,69 @@
+package gex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+type job interface {
+	Members() []int
+	Tally(ctx context.Context, closing bool, sums []uint64) error
+}
+
+type alone struct{}
+
+func (alone) Members() []int                              { return []int{0} }
+func (alone) Tally(context.Context, bool, []uint64) error { return nil }
+
+// Quiesce is called by every rank, and returns when the job has nothing left to
+// do: every message is handled, every completion has fired, and every handler
+// and goroutine started with Go has returned. Other goroutines must not send
+// meanwhile. It also returns this rank's errors that no caller waited for.
+//
+// When it returns on one rank, another may already be sending for the next phase.
+func (rt *Runtime) Quiesce(ctx context.Context) error {
+	if err := rt.engine.MayQuiesce(); err != nil {
+		return failed("Quiesce", err)
+	}
+	_, err := rt.quiesce(ctx, false)
+	return failed("Quiesce", errors.Join(err, rt.engine.Unreported()))
+}
+
+// Close quiesces with the other ranks, and then leaves the job and frees the
+// runtime. If it cannot quiesce, because ctx ends or a rank is down, it leaves
+// all the same, and the peers see a departure. Closing again does nothing.
+func (rt *Runtime) Close(ctx context.Context) error {
+	e := rt.engine
+	switch err := e.MayQuiesce(); {
+	case errors.Is(err, ErrWouldDeadlock):
+		return failed("Close", err)
+	case err != nil:
+		return failed("Close", e.Leave(ctx, ErrDeparted))
+	}
+	late, err := rt.quiesce(ctx, true)
+	var reason error
+	if err != nil {
+		reason = fmt.Errorf("it %w before the job was done: %s", ErrDeparted, err.Error())
+	}
+	err = errors.Join(err, e.Leave(ctx, reason), e.Unreported())
+	if reason == nil && late() {
+		err = errors.Join(err, fmt.Errorf("%w: messages were sent while the job closed: start their goroutines with Runtime.Go, or end them first", ErrOutcomeUnknown))
+	}
+	return failed("Close", err)
+}
+
+// Abort tells the peers why this rank gives up, frees the runtime and returns.
+// Their waits on this rank fail with a PeerError that matches ErrAborted and
+// holds reason's text. It waits for no handler, and may be called from one.
+func (rt *Runtime) Abort(reason error) {
+	if reason == nil {
+		reason = errors.New("no reason given")
+	}
+	_ = rt.engine.Leave(context.Background(), fmt.Errorf("it %w: %s", ErrAborted, reason.Error())) // only a clean leave can fail
+}
+
+func (rt *Runtime) quiesce(ctx context.Context, closing bool) (late func() bool, err error) {
+	job := rt.job
+	return rt.engine.Quiesce(ctx, job.Members(), func(ctx context.Context, sums []uint64) error { return job.Tally(ctx, closing, sums) })
+}

@@ -1,0 +1,100 @@
+package gex
+
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/plain"
+)
+
+// MaxHeader is the largest size, in bytes, of the header of a message or reply.
+const MaxHeader = dispatch.MaxHeader
+
+// Message is what a handler receives.
+type Message[H any] struct {
+	From   int
+	Header H
+	// Payload is valid until the handler returns. Unless the message is long, it
+	// is aligned to 8 bytes.
+	Payload []byte
+}
+
+// Handler sends messages to the handler of one name, on any rank. Messages from
+// one endpoint to one endpoint are dispatched in the order sent.
+type Handler[H any] struct{ route *engine.Route }
+
+// Handle registers f under a name, before Join, and returns the means to send to
+// it. The header type H has no pointers and at most MaxHeader bytes, and ranks
+// must agree on its fields. A rank that only sends may pass a nil f. Join reports
+// any mistake.
+//
+// f's context ends when the runtime closes. Its error or panic goes to the sender
+// if that waits for remote completion; if not, it is logged and fails this rank's
+// next Quiesce or Close.
+func Handle[H any](rt *Runtime, name string, f func(ctx context.Context, m Message[H]) error, options ...HandlerOption) *Handler[H] {
+	h := &dispatch.Handler{Name: name, Layout: plain.Layout[H](), HeaderSize: plain.Size[H]()}
+	if f != nil {
+		h.Invoke = func(d *dispatch.Delivery, header, payload []byte) error {
+			return f(d.Context, Message[H]{d.From, plain.Load[H](header), payload})
+		}
+	}
+	return &Handler[H]{rt.register(h, options, plain.Check[H]())}
+}
+
+func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault error) *engine.Route {
+	h.Endpoint = rt.engine.Dispatcher.Endpoints()[0]
+	for _, o := range options {
+		if o.apply != nil {
+			o.apply(h)
+		}
+	}
+	return rt.engine.NewRoute(h, fault)
+}
+
+// From returns a Handler that sends from the given endpoint, and so in a queue
+// of its own. Otherwise messages leave from the handler's own endpoint.
+func (h *Handler[H]) From(source *Endpoint) *Handler[H] {
+	return &Handler[H]{h.route.From(source.inner)}
+}
+
+// Send sends a message to a rank, which may be this one. When it returns, payload
+// may be reused. It waits for credit, which comes back as the target handles
+// earlier messages; in a plain handler, a callback or Do it never waits.
+func (h *Handler[H]) Send(ctx context.Context, to int, header H, payload []byte) error {
+	return h.route.Send(ctx, to, plain.Bytes(&header), payload)
+}
+
+// TrySend is Send, but fails with ErrNoCredit instead of waiting.
+func (h *Handler[H]) TrySend(to int, header H, payload []byte) error {
+	return h.route.TrySend(to, plain.Bytes(&header), payload)
+}
+
+// SendAsync is Send, but tells of the message's progress through completions, and
+// leaves payload in use until the first of them. ctx bounds only the wait for
+// credit. Each completion fires exactly once, even if SendAsync fails.
+func (h *Handler[H]) SendAsync(ctx context.Context, to int, header H, payload []byte, done ...Completion) error {
+	var room [4]completion.Watcher
+	return h.route.SendAsync(ctx, to, 0, plain.Bytes(&header), gather.Slice(payload), watch(h.route.Engine, room[:0], done))
+}
+
+// Multicast is Send to each of the ranks. A mistake in any of them sends nothing;
+// a rank that is down does not keep the message from the others.
+func (h *Handler[H]) Multicast(ctx context.Context, to []int, header H, payload []byte) error {
+	return h.route.Multicast(ctx, to, plain.Bytes(&header), payload)
+}
+
+// MulticastAsync is Multicast with completions, each of which fires once, when
+// its stage has ended for all the ranks.
+func (h *Handler[H]) MulticastAsync(ctx context.Context, to []int, header H, payload []byte, done ...Completion) error {
+	return h.route.MulticastAsync(ctx, to, plain.Bytes(&header), payload, watch(h.route.Engine, nil, done))
+}
+
+// RecommendedPayload returns the largest payload that goes to a rank in one
+// piece, or 0 while the way there is congested and a send would wait.
+func (h *Handler[H]) RecommendedPayload(to int) (int, error) {
+	size, err := h.route.Recommended(to)
+	return size, failed("RecommendedPayload", err)
+}

@@ -1,0 +1,117 @@
+package dispatch
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/activemsg/activemsg/internal/bytepool"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// Delivery is the message that a handler is running for.
+type Delivery struct {
+	Context context.Context
+	From    int
+
+	flow    *Flow
+	handler *Handler
+	head    wire.Head
+	id      uint64
+	more    bool   // other messages follow, so that answers can share a write
+	release func() // of a Long payload
+	scratch []byte
+}
+
+// The tag of a Failure record.
+const (
+	Failed  = iota // the handler ran
+	Refused        // it did not
+)
+
+func (d *Delivery) invoke(body []byte) (err error) {
+	if d.head.Has(wire.Tracked) {
+		d.id, body = wire.Word(body, 0), body[8:]
+	}
+	payload := body[d.handler.prefix:]
+	if d.head.Has(wire.Long) {
+		if payload, d.release, err = d.flow.endpoint.d.Resolve(payload); err != nil {
+			return err
+		}
+	}
+	return d.handler.Invoke(d, body, payload)
+}
+
+// conclude tells whoever should know how the handler ended.
+func (d *Delivery) conclude(err error) {
+	if d.release != nil {
+		d.release()
+		d.release = nil
+	}
+	switch tracked := d.head.Has(wire.Tracked); {
+	case err == nil && tracked && !d.handler.Replies:
+		d.scratch = wire.AppendWords(d.scratch[:0], d.id)
+		d.answer(wire.NewHead(wire.Ack, 0), nil)
+	case err == nil:
+	case tracked:
+		d.fail(Failed, err)
+	default:
+		d.handler.Failures.Inc()
+		cfg := &d.flow.endpoint.d.cfg
+		cfg.Report(fmt.Errorf("a message from rank %d: %w", d.From, &errs.RemoteError{Rank: cfg.Rank, Handler: d.handler.Name, Err: err}))
+	}
+}
+
+func (d *Delivery) fail(how int, err error) {
+	d.handler.Failures.Inc()
+	name := d.handler.Name
+	d.scratch = errs.Append(append(append(wire.AppendWords(d.scratch[:0], d.id), byte(len(name))), name...), err)
+	d.answer(wire.NewHead(wire.Failure, wire.Counted).Route(0, how), nil)
+}
+
+// answer sends a record whose body is scratch and then rest.
+func (d *Delivery) answer(h wire.Head, rest []byte) {
+	mode := xmit.Now
+	if d.more {
+		mode = xmit.Soon
+	}
+	if d.head.Has(wire.Awaited) {
+		h = h.With(wire.Quiet)
+	}
+	_ = d.flow.peer.Post(h, d.scratch, rest, mode) // a dead peer needs none
+}
+
+// Reply answers a call. It copies the bytes.
+func (d *Delivery) Reply(header, payload []byte) error {
+	cfg := &d.flow.endpoint.d.cfg
+	if len(payload) > cfg.MaxPayload {
+		return errs.TooLarge("the reply", len(payload), cfg.MaxPayload)
+	}
+	d.scratch = wire.AppendPadding(append(wire.AppendWords(d.scratch[:0], d.id), header...))
+	if len(d.scratch)+len(payload) <= wire.MaxControl {
+		d.answer(wire.NewHead(wire.Reply, wire.Counted), payload)
+		return nil
+	}
+	header = d.scratch[8:]
+	r := &largeReply{id: d.id, buffer: cfg.Buffers.Get(len(header) + len(payload))}
+	copy(r.buffer.Bytes[copy(r.buffer.Bytes, header):], payload)
+	r.rest = gather.Slice(r.buffer.Bytes)
+	r.Transfer = xmit.Transfer{Source: &r.rest, Size: r.rest.Len(), Framer: r}
+	d.flow.peer.Start(&r.Transfer, xmit.Now)
+	return nil
+}
+
+type largeReply struct {
+	xmit.Transfer
+	id     uint64
+	buffer *bytepool.Buffer
+	rest   gather.Cursor
+}
+
+func (r *largeReply) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
+	return wire.NewHead(wire.ReplyPart, wire.Counted|wire.Quiet), wire.AppendWords(body, r.id, uint64(r.Size), uint64(offset)), n
+}
+
+func (r *largeReply) Done(int, error) { r.buffer.Free() }

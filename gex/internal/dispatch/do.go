@@ -1,0 +1,77 @@
+package dispatch
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// A ticket is a Do that waits for the endpoint's owner, who lends it the
+// endpoint between two messages.
+type ticket struct {
+	lend chan struct{} // unbuffered: the loan is made only if Do still waits
+	done chan struct{} // closed when Do has ended or given up
+}
+
+// Do runs f while none of the endpoint's plain handlers runs.
+func (e *Endpoint) Do(ctx context.Context, mayWait bool, f func()) error {
+	switch {
+	case e.owner.Load() == cpu.Goroutine():
+		f()
+		return nil
+	case e.state.CompareAndSwap(idle, running):
+		defer e.letGo()
+	case !mayWait:
+		return errs.CannotWait("Do on a busy endpoint")
+	default:
+		t := &ticket{make(chan struct{}), make(chan struct{})}
+		defer close(t.done)
+		e.mu.Lock()
+		e.tickets = append(e.tickets, t)
+		e.summoned.Store(true)
+		e.wakeLocked()
+		e.mu.Unlock()
+		select {
+		case <-t.lend:
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for %s to return: %w", e.occupant(), ctx.Err())
+		}
+	}
+	e.current.Store(nil)
+	e.owner.Store(cpu.Goroutine())
+	defer e.owner.Store(0)
+	f()
+	return nil
+}
+
+func (e *Endpoint) occupant() string {
+	if h := e.current.Load(); h != nil {
+		return fmt.Sprintf("handler %q", h.Name)
+	}
+	return "another Do"
+}
+
+func (e *Endpoint) serveTickets() {
+	if !e.summoned.Load() {
+		return
+	}
+	e.mu.Lock()
+	tickets := e.tickets
+	e.tickets = nil
+	if e.summoned.Store(false); e.d.cfg.Context.Err() != nil {
+		e.summoned.Store(true) // Stop's summons stands
+	}
+	e.mu.Unlock()
+	owner, current := e.owner.Load(), e.current.Load()
+	for _, t := range tickets {
+		select {
+		case t.lend <- struct{}{}:
+			<-t.done
+		case <-t.done:
+		}
+	}
+	e.owner.Store(owner)
+	e.current.Store(current)
+}

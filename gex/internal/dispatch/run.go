@@ -1,0 +1,111 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/activemsg/activemsg/internal/race"
+	"github.com/activemsg/activemsg/internal/wire"
+)
+
+// patience is how long an endpoint waits at a limit that does not ease. Waiting
+// slows the senders down, which is all that ordinary load needs; giving up turns
+// what would be a deadlock into errors.
+const patience = time.Second
+
+// runBatch runs b's messages. It takes each off b first, so that it can be
+// called again after a panic.
+func (e *Endpoint) runBatch(b *batch) {
+	d, h := &e.delivery, b.handler
+	if d.flow != b.flow || d.handler != h {
+		d.flow, d.handler, d.From = b.flow, h, b.flow.peer.Rank
+	}
+	if e.current.Load() != h {
+		e.current.Store(h)
+	}
+	d.more = e.next+1 < len(e.work) || e.state.Load() == backlogged
+	if b.large != 0 {
+		e.runLarge(b)
+		return
+	}
+	if len(b.records) == 0 {
+		b.flow.settle(0)
+		return
+	}
+	d.head = wire.ReadHead(b.records)
+	simple, last := !d.head.Has(wire.Tracked|wire.Long) && !h.Concurrent, !d.more
+	for rest := b.records; len(rest) > 0; {
+		if (e.summoned.Load() || e.Overflow.High()) && !e.pause() {
+			return
+		}
+		head := wire.ReadHead(rest)
+		body := rest[wire.HeadSize : wire.HeadSize+head.Len() : wire.HeadSize+head.Len()]
+		rest = rest[head.Size():]
+		b.records = b.records[head.Size():]
+		b.flow.owed += int64(head.Size() + wire.MessageOverhead)
+		if !simple {
+			d.more = !last || len(rest) > 0
+			e.runOne(body, nil)
+		} else if err := h.Invoke(d, body, body[h.prefix:]); err != nil {
+			d.conclude(err)
+		}
+		race.Scramble(body)
+		b.flow.settle(0)
+	}
+}
+
+func (e *Endpoint) runLarge(b *batch) {
+	if body := b.records; body != nil && e.pause() {
+		e.delivery.head, b.records = b.large, nil
+		e.runOne(body, b)
+	}
+	e.retire(b)
+}
+
+// runOne runs a message of any kind; large is its batch if it has a buffer of its own.
+func (e *Endpoint) runOne(body []byte, large *batch) {
+	d := &e.delivery
+	if d.handler.Concurrent {
+		e.spawn(body, large)
+		return
+	}
+	d.conclude(d.invoke(body))
+}
+
+// pause does the owner's duties between two messages. It returns false if the
+// runtime has closed.
+func (e *Endpoint) pause() bool {
+	if e.d.cfg.Context.Err() != nil {
+		return false
+	}
+	e.serveTickets()
+	// Holding credit back acts a window late, which is too late for handlers that
+	// send far more than they receive.
+	if o := &e.Overflow; o.Bytes() > o.Cap/2 {
+		if o.Bytes() < e.stuckAt || e.stuckAt == 0 {
+			e.stuckAt = 0
+			if !e.waitWhile(func() bool { return o.Bytes() > o.Cap/2 }, func() uint64 { return uint64(o.Bytes()) }) {
+				e.stuckAt = o.Bytes()
+			}
+		}
+	} else {
+		e.stuckAt = 0
+	}
+	return true
+}
+
+// waitWhile waits while full, as long as progress keeps changing.
+func (e *Endpoint) waitWhile(full func() bool, progress func() uint64) bool {
+	const step = time.Millisecond
+	seen, waited := progress(), time.Duration(0)
+	for full() {
+		if waited += step; waited > patience || e.d.cfg.Context.Err() != nil {
+			return false
+		}
+		time.Sleep(step)
+		e.serveTickets()
+		if now := progress(); now != seen {
+			seen, waited = now, 0
+		}
+	}
+	return true
+}

@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
+)
+
+// call is a caller's wait for its reply. It is pooled: a wake-up that comes late
+// only makes its next user look again.
+type call struct {
+	size    int // of the reply's header
+	header  [dispatch.MaxHeader + 8]byte
+	payload []byte
+	err     error
+	done    atomic.Bool
+	ended   notify.List
+}
+
+// Complete implements completion.Observer.
+func (c *call) Complete(r completion.Result) {
+	switch start := wire.Pad(c.size); {
+	case r.Err != nil:
+		c.err = r.Err
+	case len(r.Data) < start:
+		c.err = errs.OutcomeUnknown(fmt.Errorf("%w: a reply of %d bytes", errs.ErrCorrupt, len(r.Data)))
+	default:
+		copy(c.header[:c.size], r.Data)
+		if rest := r.Data[start:]; r.Owned && len(c.payload) == 0 && cap(c.payload) < len(rest) {
+			c.payload = rest
+		} else if len(rest) > 0 {
+			c.payload = append(c.payload, rest...)
+		}
+	}
+	c.done.Store(true)
+	c.ended.Wake()
+}
+
+// Call sends a request and waits. It copies the reply's header to answer, and
+// appends its payload to buf.
+func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf []byte) ([]byte, error) {
+	e := r.Engine
+	pair, head, err := r.Pair(to, len(payload))
+	if err == nil && e.MustNotWait() {
+		err = errs.CannotWait("Call")
+	}
+	if err != nil {
+		return buf, r.NotSent(to, err)
+	}
+	c, _ := e.calls.Get().(*call)
+	if c == nil {
+		c = new(call)
+	}
+	c.size, c.payload = len(answer), buf
+	if r.Handler.Timed {
+		header = withBudget(ctx, c.header[:0], header) // copied before any reply
+	}
+	head = head.With(wire.Tracked | wire.Awaited)
+	id := e.Completions.Begin(to, completion.Remote, completion.Watcher{Stage: completion.Remote, Observer: c})
+
+	if len(payload) > r.Inline || ctx.Err() != nil || pair.Send(head, uint64(id), header, payload, nil) != nil {
+		if err := r.send(ctx, pair, head, id, header, gather.Slice(payload)); err != nil {
+			e.Completions.Abandon(id)
+			return buf, err
+		}
+	}
+	if err := e.Wait(ctx, &c.ended, poller.Reason{What: "the reply", Rank: to, Detail: r}, c.done.Load); err != nil && e.Completions.Abandon(id) {
+		return buf, r.failure(to, errs.OutcomeUnknown(err))
+	}
+
+	copy(answer, c.header[:])
+	buf, err = c.payload, c.err
+	c.payload, c.err = nil, nil
+	c.done.Store(false)
+	e.calls.Put(c)
+	if err != nil && (errors.Is(err, errs.ErrOutcomeUnknown) || errors.Is(err, errs.ErrNotSent)) {
+		err = r.failure(to, err)
+	}
+	return buf, err
+}
+
+// String names the handler in a wait's reason.
+func (r *Route) String() string { return fmt.Sprintf("of %q", r.Handler.Name) }
+
+// withBudget appends header and the time that the caller will wait, or 0.
+func withBudget(ctx context.Context, b, header []byte) []byte {
+	var budget time.Duration
+	if deadline, timed := ctx.Deadline(); timed {
+		budget = max(1, time.Until(deadline))
+	}
+	return wire.AppendWords(wire.AppendPadding(append(b, header...)), uint64(budget))
+}

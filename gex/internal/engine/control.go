@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/wire"
+)
+
+// takeControl takes a record that is neither a small message nor a fragment.
+func (r *receiver) takeControl(h wire.Head, body []byte) (err error) {
+	e, from := r.e, r.peer.out.Rank
+	switch kind := h.Kind(); {
+	case kind >= wire.MemoryKinds && kind < wire.Kinds && e.records[kind] != nil:
+		err = e.records[kind](from, h, body)
+	case kind == wire.Reply && len(body) >= 8:
+		e.Completions.Remote(from, completion.ID(wire.Word(body, 0)), completion.Result{Data: body[8:]})
+	case kind == wire.Ack:
+		for i := range len(body) / 8 {
+			e.Completions.Remote(from, completion.ID(wire.Word(body, i)), completion.Result{})
+		}
+	case kind == wire.Failure && len(body) > 8 && len(body) > 9+int(body[8]):
+		r.takeFailure(h, body)
+	case (kind == wire.Credit || kind == wire.Grant) && len(body) == 8:
+		err = r.takeCredit(h, wire.Word(body, 0))
+	case kind == wire.Open:
+		if err = r.follow(h); err == nil {
+			err = r.flow.Open(h, r.handler, r.prefix, body)
+		}
+	case kind == wire.Drop:
+		if err = r.follow(h.With(wire.Tracked)); err == nil && r.flow.Drop() {
+			r.counted++
+		}
+	case kind == wire.Switch:
+		r.switchLink()
+	case kind == wire.Bye:
+		err = hearBye(body)
+	default:
+		err = wire.Malformed(h, "no such kind, or cut short")
+	}
+	if h.Has(wire.Counted) {
+		r.counted++
+	}
+	// Heartbeats are no reason to spin.
+	r.turn.Served = r.turn.Served || !h.Has(wire.Quiet) && h.Kind() < wire.MemberKinds
+	return err
+}
+
+func (r *receiver) takeCredit(h wire.Head, word uint64) error {
+	if !r.e.Dispatcher.HasEndpoints(h.Source(), h.Tag()) || h.Kind() == wire.Credit && word > 4*gib {
+		return wire.Malformed(h, "no such pair or amount")
+	}
+	if pair := r.peer.out.Pair(h.Source(), h.Tag()); h.Kind() == wire.Grant {
+		pair.Grant(word)
+	} else {
+		pair.Credit(int64(word), h.Has(wire.Hold))
+	}
+	return nil
+}
+
+func (r *receiver) takeFailure(h wire.Head, body []byte) {
+	from, id, name := r.peer.out.Rank, completion.ID(wire.Word(body, 0)), body[9:][:body[8]]
+	var err error = &errs.RemoteError{Rank: from, Handler: string(name), Err: errs.Decode(body[9+len(name):])}
+	if h.Tag() == dispatch.Refused {
+		err = errs.NotSent(err)
+	}
+	// A handler that gave up along with its caller has nothing to add.
+	if !r.e.Completions.Remote(from, id, completion.Result{Err: err}) && !errors.Is(err, context.DeadlineExceeded) {
+		r.e.Report(fmt.Errorf("a message that nobody waits for: %w", err))
+	}
+}
+
+func (r *receiver) switchLink() {
+	p := r.peer
+	r.stop()
+	if p.switched = true; p.replacement != nil {
+		p.replacement.held = false
+	}
+}
+
+// reply is a large reply, whose fragments may come on any lane.
+type reply struct {
+	data    []byte
+	missing int
+}
+
+type replySink struct {
+	gather.Cursor
+	r     *receiver
+	id    completion.ID
+	reply *reply
+	size  int
+}
+
+func (r *receiver) beginReplyPart(h wire.Head, body []byte, n int) (Sink, error) {
+	if len(body) != 24 {
+		return nil, wire.Malformed(h, "it is cut short")
+	}
+	p, id, size, offset := r.peer, completion.ID(wire.Word(body, 0)), wire.Word(body, 1), wire.Word(body, 2)
+	if !r.e.Completions.Awaits(p.out.Rank, id) {
+		delete(p.replies, id)
+		return nil, nil
+	}
+	whole := p.replies[id]
+	if whole == nil && size <= uint64(r.e.Settings.MaxPayload)+dispatch.MaxHeader {
+		if p.replies == nil {
+			p.replies = map[completion.ID]*reply{}
+		}
+		whole = &reply{make([]byte, size), int(size)}
+		p.replies[id] = whole
+	}
+	if whole == nil || n > whole.missing || offset > uint64(len(whole.data)-n) {
+		return nil, wire.Malformed(h, "it lies outside its reply")
+	}
+	return &replySink{gather.Slice(whole.data[offset:][:n]), r, id, whole, n}, nil
+}
+
+func (s *replySink) Acquire() gather.Walker { return &s.Cursor }
+func (s *replySink) Release()               {}
+
+func (s *replySink) Done(err error) {
+	if s.reply.missing -= s.size; err == nil && s.reply.missing == 0 {
+		delete(s.r.peer.replies, s.id)
+		s.r.e.Completions.Remote(s.r.peer.out.Rank, s.id, completion.Result{Data: s.reply.data, Owned: true})
+	}
+}

@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/activemsg/activemsg/gex/internal/fault"
+	"github.com/activemsg/activemsg/internal/bootstrap"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/poller"
+)
+
+// joinTime is the deadline of a Join whose context has none.
+const joinTime = 5 * time.Minute
+
+// Join meets the other ranks and starts the engine. If they do not meet or do
+// not agree, nothing is left running and it can be called again.
+func (e *Engine) Join(ctx context.Context) error {
+	if _, timed := ctx.Deadline(); !timed {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, joinTime)
+		defer cancel()
+	}
+	err := e.start(ctx)
+	for i := 0; err == nil && i < len(e.joins); i++ {
+		if err = e.joins[i](ctx); err != nil {
+			e.Leave(ctx, fmt.Errorf("%w, as its Join failed: %w", errs.ErrDeparted, err))
+		}
+	}
+	return err
+}
+
+func (e *Engine) start(ctx context.Context) error {
+	e.lifecycle.Lock()
+	defer e.lifecycle.Unlock()
+	switch e.state.Load() {
+	case joined:
+		return fmt.Errorf("%w: the runtime has joined already", errs.ErrInvalid)
+	case closed:
+		return errs.ErrClosed
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.Context, cancel)() // Leave does not wait for the other ranks to come
+
+	e.Faults = fault.From(ctx)
+	directory, err := e.Job.Join(ctx, e.listen)
+	if err == nil {
+		err = e.Dispatcher.Bind(directory.Profiles, directory.ProfileOf)
+	}
+	if err != nil {
+		e.stopParts()
+		e.Poller, e.Mesh = nil, nil
+		return err
+	}
+
+	e.env.Scheduler, e.env.Throttle = e.Poller, e.Faults.Write
+	for _, f := range e.starts {
+		f()
+	}
+	e.state.Store(joined)
+	if e.Mesh == nil {
+		return nil
+	}
+	if err := e.Mesh.Start(directory.Addresses); err != nil {
+		e.teardown()
+		return err
+	}
+	if e.Mesh.Nearby() > runtime.NumCPU() {
+		e.Poller.Crowd()
+	}
+	return nil
+}
+
+// listen does all that can fail on one rank alone, while the rendezvous can
+// still tell the others.
+func (e *Engine) listen(site bootstrap.Site) (card bootstrap.Card, err error) {
+	s := &e.Settings
+	if card.Profile, err = e.Dispatcher.Profile(s.shared()); err != nil {
+		return card, err
+	}
+	e.Poller, err = poller.Start(poller.Config{
+		Clock: e.Clock, Labels: e.Context, Completer: e.completer,
+		InHandler: func() bool { return e.Dispatcher.Current() != nil },
+	})
+	if err != nil || e.Size == 1 {
+		return card, err
+	}
+	e.Mesh, err = mesh.Listen(mesh.Config{
+		Rank: e.Rank, Size: e.Size, Job: site.Job, Credentials: site.Credentials, IP: site.IP,
+		Transport: s.Transport, RingSize: s.RingSize, Lanes: s.Lanes, Settings: s.shared(),
+		Log: e.Log, Fault: e.Faults.Step, OnLink: e.link, OnFail: e.Fail,
+	})
+	if err == nil {
+		card.Address = e.Mesh.Address()
+	}
+	return card, err
+}
+
+// Connect starts to link to a rank, unless that has been done. Whoever waits for
+// a rank calls it, to learn if the rank dies.
+func (e *Engine) Connect(rank int) {
+	if p := e.peers[rank]; p.dialled.Load() || p.dialled.Swap(true) {
+		return
+	}
+	if rank != e.Rank {
+		e.Mesh.Connect(rank)
+		return
+	}
+	e.link(rank, mesh.Connection{Link: transport.NewLoop(min(e.Settings.RingSize, 256*kib)), Transport: "self", Why: "it is this rank"})
+}
+
+func (e *Engine) stopParts() {
+	if e.Poller != nil {
+		e.Poller.Stop()
+	}
+	if e.Mesh != nil {
+		e.Mesh.Close()
+	}
+}
+
+// LocalRanks returns the ranks that share this host.
+func (e *Engine) LocalRanks(ctx context.Context) ([]int, error) {
+	switch err := e.Ready(); {
+	case err != nil:
+		return nil, err
+	case e.MustNotWait():
+		return nil, errs.CannotWait("asking the peers")
+	case e.Mesh == nil:
+		return []int{e.Rank}, nil
+	}
+	return e.Mesh.Local(ctx)
+}

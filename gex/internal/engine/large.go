@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"context"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/internal/bytepool"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// largeMessage is a message on its way through the fragmenter.
+type largeMessage struct {
+	xmit.Parts
+	transfer xmit.Transfer
+	route    *Route
+	to       int
+	payload  gather.Cursor
+	copy     *bytepool.Buffer // holds the payload, if the caller's memory cannot
+	local    completion.ID    // whose local stage ends with the transfer
+
+	err   error
+	done  atomic.Bool
+	ended notify.List
+}
+
+func (r *Route) newLarge(to int, payload gather.Cursor, copied bool) *largeMessage {
+	m := &largeMessage{route: r, to: to, payload: payload}
+	if copied {
+		m.copy = r.Engine.Buffers.Get(payload.Len())
+		payload.CopyTo(m.copy.Bytes)
+		m.payload = gather.Slice(m.copy.Bytes)
+	}
+	m.transfer = xmit.Transfer{Source: &m.payload, Size: m.payload.Len(), Framer: m}
+	return m
+}
+
+func (m *largeMessage) start(pair *xmit.Pair, head wire.Head, id completion.ID, header []byte, spill *xmit.Overflow, mode xmit.Mode) error {
+	return pair.SendLarge(head, uint64(id), header, &m.transfer, &m.Parts, spill, mode)
+}
+
+// Done implements xmit.Framer. A handler never sees a part of a message.
+func (m *largeMessage) Done(framed int, err error) {
+	if framed < m.transfer.Size {
+		m.err = m.route.NotSent(m.to, err)
+	} else if err != nil {
+		m.err = m.route.failure(m.to, errs.OutcomeUnknown(err))
+	}
+	m.copy.Free()
+	m.route.Engine.Completions.Local(m.local, m.err)
+	m.done.Store(true)
+	m.ended.Wake()
+}
+
+// sendLarge sends from the caller's memory and waits, or else sends a copy.
+func (r *Route) sendLarge(ctx context.Context, pair *xmit.Pair, head wire.Head, id completion.ID, header []byte, payload gather.Cursor) error {
+	e, to := r.Engine, pair.Peer().Rank
+	copied, mode := e.MustNotWait(), xmit.Polled
+	if copied {
+		mode = xmit.Now
+	}
+	m := r.newLarge(to, payload, copied)
+	err := r.Admit(ctx, pair, func(spill *xmit.Overflow) error { return m.start(pair, head, id, header, spill, mode) })
+	if err != nil || copied {
+		return r.NotSent(to, err)
+	}
+	if err := e.Wait(ctx, &m.ended, poller.Reason{What: "room for a large message", Rank: to}, m.done.Load); err != nil {
+		if !m.transfer.Cancel(err) {
+			return r.NotSent(to, err)
+		}
+		if gone := pair.Peer().Err(); gone != nil {
+			return r.failure(to, errs.OutcomeUnknown(gone))
+		}
+		return nil // too late: all of it is on its way
+	}
+	return m.err
+}

@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"errors"
+	"io"
+	"syscall"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// peer is all that this rank knows of another, or of itself.
+type peer struct {
+	out      *xmit.Peer
+	dialled  atomic.Bool // by either side
+	toldBye  atomic.Bool
+	path     atomic.Pointer[Path]
+	down     atomic.Pointer[errs.PeerError]
+	received atomic.Uint64 // messages and counted records, for quiescence
+	messages atomic.Uint64
+	bytes    atomic.Uint64 // of their payloads
+
+	// The reader's.
+	receivers []*receiver
+	flows     map[[2]int]*dispatch.Flow // by source and target endpoint
+	replies   map[completion.ID]*reply  // large ones, in part
+	// A replacement link is read only once the old one has said Switch.
+	replacement *receiver
+	switched    bool
+}
+
+// Path is how a peer is reached.
+type Path struct {
+	Transport, Why string
+}
+
+// PeerState is a snapshot of the receiving side of a peer.
+type PeerState struct {
+	Path                        // empty until it is linked
+	Dialled                bool // it has a link, or is getting one
+	Down                   *errs.PeerError
+	Received               uint64 // messages and counted records
+	Messages, PayloadBytes uint64
+}
+
+// State describes a rank.
+func (e *Engine) State(rank int) PeerState {
+	p := e.peers[rank]
+	s := PeerState{Dialled: p.dialled.Load(), Down: p.down.Load(), Received: p.received.Load(), Messages: p.messages.Load(), PayloadBytes: p.bytes.Load()}
+	if path := p.path.Load(); path != nil {
+		s.Path = *path
+	}
+	return s
+}
+
+// Down returns why a rank is gone, or nil.
+func (e *Engine) Down(rank int) *errs.PeerError { return e.peers[rank].down.Load() }
+
+// link takes a new connection. The reader starts on it before anything is written.
+func (e *Engine) link(rank int, c mesh.Connection) {
+	p := e.peers[rank]
+	p.dialled.Store(true)
+	accepted := e.Poller.Do(func() {
+		if p.down.Load() != nil || e.state.Load() == closed {
+			c.Close()
+			return
+		}
+		checksum := e.Settings.checksums(c.Transport)
+		links := append([]transport.Link{c.Link}, c.Lanes...)
+		for i, l := range links {
+			r := &receiver{e: e, peer: p, link: l, lane: i > 0, checksum: checksum}
+			p.receivers = append(p.receivers, r)
+			if r.watch(); c.Replaces && !p.switched {
+				p.replacement, r.held = r, true
+			}
+		}
+		p.out.Attach(checksum, links...)
+		p.path.Store(&Path{c.Transport, c.Why})
+		e.sayBye(p)
+		e.Eased.Wake()
+	})
+	if !accepted {
+		c.Close()
+	}
+}
+
+// Fail gives a rank up for good, from any goroutine. Every wait that depends on
+// it ends with a PeerError that holds cause. Only the first call counts.
+func (e *Engine) Fail(rank int, cause error) {
+	p := e.peers[rank]
+	if errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) {
+		cause = ErrHungUp
+	}
+	err := &errs.PeerError{Rank: rank, Err: cause}
+	if e.state.Load() == closed || p.down.Load() != nil {
+		return
+	}
+	clean := LeftCleanly(cause) || p.toldBye.Load()
+	if !clean {
+		e.Job.Lost(rank)
+	}
+	if !p.down.CompareAndSwap(nil, err) {
+		return
+	}
+	if p.path.Load() != nil {
+		p.out.Flush() // its last chance to hear why
+	}
+	p.out.Fail(err)
+	e.Completions.FailPeer(rank, errs.OutcomeUnknown(err))
+	if e.Mesh != nil && rank != e.Rank {
+		e.Mesh.Refuse(rank)
+	}
+	e.Poller.Do(p.stopReading)
+	for _, f := range e.downs {
+		f(err, clean)
+	}
+	e.Eased.Wake()
+}
+
+// ErrHungUp is the cause when a peer's side closed the link without a word.
+var ErrHungUp = errors.New("it exited or hung up without Close")
+
+func (p *peer) stopReading() {
+	for _, r := range p.receivers {
+		r.stop()
+	}
+	for _, f := range p.flows {
+		f.Drop()
+	}
+	p.receivers, p.flows, p.replies = nil, nil, nil
+}

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/wire"
+)
+
+// Settings are a rank's choices and limits. Package gex documents them.
+type Settings struct {
+	Transport string
+	Checksum  string
+	Lanes     int
+	Limits
+}
+
+// Limits has the fields of gex.Limits.
+type Limits struct {
+	MaxPayload         int
+	Window             int
+	LargeBudget        int
+	BufferSize         int
+	BufferBudget       int
+	FragmentSize       int
+	RingSize           int
+	MaxOverflow        int
+	MaxConcurrent      int
+	MaxConcurrentBytes int
+}
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+	gib = 1 << 30
+	// huge keeps sums of limits from overflowing.
+	huge = 1 << (bits.UintSize - 2)
+)
+
+// Resolve fills in the defaults for a job of size ranks, and checks the rest.
+func (s *Settings) Resolve(size int) error {
+	var faults []error
+	choice := func(name string, v *string, choices ...string) {
+		if *v = cmp.Or(*v, choices[0]); !slices.Contains(choices, *v) {
+			faults = append(faults, fmt.Errorf("%w: %s is %q: use one of %q", errs.ErrConfig, name, *v, choices))
+		}
+	}
+	number := func(name string, v *int, standard, least, most int) {
+		if *v = cmp.Or(*v, max(least, standard)); *v < least || *v > most {
+			faults = append(faults, fmt.Errorf("%w: %s is %d: the minimum is %d and the maximum %d", errs.ErrConfig, name, *v, least, most))
+		}
+	}
+	// share divides a rank's memory among its peers, in powers of two.
+	share := func(total, least, most int) int { return min(max(total>>bits.Len(uint(size-1)), least), most) }
+
+	choice("Transport (GEX_TRANSPORT)", &s.Transport, mesh.Auto, mesh.Shm, mesh.Unix, mesh.TCP)
+	choice("Checksum (GEX_CHECKSUM)", &s.Checksum, "auto", "on", "off")
+	number("Lanes (GEX_LANES)", &s.Lanes, 1, 1, mesh.MaxLanes)
+	number("Limits.MaxPayload", &s.MaxPayload, gib, 1, min(huge, 2*gib-1))
+	number("Limits.Window", &s.Window, share(64*mib, 64*kib, 4*mib), kib, gib)
+	number("Limits.LargeBudget", &s.LargeBudget, 256*mib, 1, huge)
+	number("Limits.BufferSize", &s.BufferSize, wire.MaxRecord, kib, wire.MaxRecord)
+	number("Limits.BufferBudget", &s.BufferBudget, 8*mib, max(s.BufferSize, kib), huge)
+	number("Limits.FragmentSize", &s.FragmentSize, 256*kib, 8, wire.MaxFragment)
+	number("Limits.RingSize", &s.RingSize, share(8*mib, 16*kib, mib), 4*kib, 256*mib)
+	number("Limits.MaxOverflow", &s.MaxOverflow, 256*mib, kib, huge)
+	number("Limits.MaxConcurrent", &s.MaxConcurrent, 16<<10, 1, huge)
+	number("Limits.MaxConcurrentBytes", &s.MaxConcurrentBytes, 256*mib, 1, huge)
+	if s.RingSize&(s.RingSize-1) != 0 {
+		faults = append(faults, fmt.Errorf("%w: Limits.RingSize is %d: use a power of two", errs.ErrConfig, s.RingSize))
+	}
+	s.BufferSize &^= 7
+	return errors.Join(faults...)
+}
+
+// shared lists the settings that all ranks must agree on.
+func (s *Settings) shared() string {
+	return fmt.Sprintf("{Transport:%s Checksum:%s Lanes:%d MaxPayload:%d Window:%d BufferSize:%d RingSize:%d}",
+		s.Transport, s.Checksum, s.Lanes, s.MaxPayload, s.Window, s.BufferSize, s.RingSize)
+}
+
+// checksums says whether frames on a transport carry checksums. TLS has its own.
+func (s *Settings) checksums(transport string) bool {
+	return s.Checksum == "on" || s.Checksum == "auto" && transport == mesh.TCP
+}

@@ -1,0 +1,146 @@
+package gex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/gather"
+)
+
+// ValueHandler sends ordinary Go values to the handler of one name.
+type ValueHandler[T any] struct {
+	route *engine.Route
+	coder *coder[T]
+}
+
+// HandleValue is Handle for values of any type, which a codec turns into payloads.
+// f may keep v.
+func HandleValue[T any](rt *Runtime, name string, codec Codec[T], f func(ctx context.Context, from int, v T) error, options ...HandlerOption) *ValueHandler[T] {
+	c := &coder[T]{codec: codec}
+	h := &dispatch.Handler{Name: name, Layout: "an encoded value"}
+	if f != nil {
+		h.Invoke = func(d *dispatch.Delivery, _, payload []byte) error {
+			v, err := c.decode(payload)
+			if err != nil {
+				return err
+			}
+			return f(d.Context, d.From, v)
+		}
+	}
+	return &ValueHandler[T]{rt.register(h, options, c.check()), c}
+}
+
+// Send is Handler.Send for a value.
+func (h *ValueHandler[T]) Send(ctx context.Context, to int, v T) error {
+	buf, err := h.coder.encode(v)
+	if err != nil {
+		return h.route.NotSent(to, err)
+	}
+	defer h.coder.spare.Put(buf)
+	return h.route.Send(ctx, to, nil, *buf)
+}
+
+// SendAsync is Handler.SendAsync for a value, which is free again when it returns.
+func (h *ValueHandler[T]) SendAsync(ctx context.Context, to int, v T, done ...Completion) error {
+	var room [4]completion.Watcher
+	watchers := watch(h.route.Engine, room[:0], done)
+	buf, err := h.coder.encode(v)
+	if err != nil {
+		err = h.route.NotSent(to, err)
+		h.route.Engine.Completions.Tell(err, watchers...)
+		return err
+	}
+	if len(*buf) <= h.route.Inline { // a larger one is read after SendAsync returns
+		defer h.coder.spare.Put(buf)
+	}
+	return h.route.SendAsync(ctx, to, 0, nil, gather.Slice(*buf), watchers)
+}
+
+// ValueMethod calls the handler of one name with ordinary Go values.
+type ValueMethod[Req, Resp any] struct {
+	route    *engine.Route
+	request  *coder[Req]
+	response *coder[Resp]
+}
+
+// HandleValueCall is HandleCall for values of any type, each with its codec.
+func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req], response Codec[Resp],
+	f func(ctx context.Context, from int, req Req) (Resp, error), options ...HandlerOption,
+) *ValueMethod[Req, Resp] {
+	m := &ValueMethod[Req, Resp]{request: &coder[Req]{codec: request}, response: &coder[Resp]{codec: response}}
+	h := &dispatch.Handler{Name: name, Layout: "an encoded value -> an encoded value", Replies: true}
+	if f != nil {
+		h.Invoke = func(d *dispatch.Delivery, _, payload []byte) error {
+			req, err := m.request.decode(payload)
+			if err != nil {
+				return err
+			}
+			resp, err := f(d.Context, d.From, req)
+			if err != nil {
+				return err
+			}
+			buf, err := m.response.encode(resp)
+			if err != nil {
+				return err
+			}
+			defer m.response.spare.Put(buf)
+			return d.Reply(nil, *buf)
+		}
+	}
+	m.route = rt.register(h, options, errors.Join(m.request.check(), m.response.check()))
+	return m
+}
+
+// Call is Method.Call for values.
+func (m *ValueMethod[Req, Resp]) Call(ctx context.Context, to int, req Req) (resp Resp, _ error) {
+	buf, err := m.request.encode(req)
+	if err != nil {
+		return resp, m.route.NotSent(to, err)
+	}
+	defer m.request.spare.Put(buf)
+	reply, err := m.route.Call(ctx, to, nil, *buf, nil, nil)
+	if err != nil {
+		return resp, err
+	}
+	resp, err = m.response.decode(reply)
+	return resp, failed("Call", err)
+}
+
+// coder is a codec with buffers to encode into.
+type coder[T any] struct {
+	codec Codec[T]
+	spare sync.Pool
+}
+
+func (c *coder[T]) check() error {
+	if c.codec == nil {
+		return fmt.Errorf("%w: a codec is nil: use JSON, Binary or your own", ErrInvalid)
+	}
+	return nil
+}
+
+func (c *coder[T]) encode(v T) (buf *[]byte, err error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	if buf, _ = c.spare.Get().(*[]byte); buf == nil {
+		buf = new([]byte)
+	}
+	if *buf, err = c.codec.Append((*buf)[:0], v); err != nil {
+		return nil, fmt.Errorf("%w: encoding a %T: %w", ErrInvalid, v, err)
+	}
+	return buf, nil
+}
+
+func (c *coder[T]) decode(data []byte) (T, error) {
+	v, err := c.codec.Decode(data)
+	if err != nil {
+		err = fmt.Errorf("%w: decoding a %T: %w", ErrInvalid, v, err)
+	}
+	return v, err
+}
