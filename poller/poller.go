@@ -183,6 +183,7 @@ func (p *Poller) acquire() bool {
 // goroutine is no longer the poller.
 func (p *Poller) serve(t *Turn) bool {
 	p.attend(transport.Polling)
+	p.look()
 	var s spin
 	serving := false // the peers have asked for something, and may well ask again
 	for !p.stopping.Load() {
