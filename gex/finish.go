@@ -6,16 +6,6 @@ import (
 	"fmt"
 )
 
-type job interface {
-	Members() []int
-	Tally(ctx context.Context, closing bool, sums []uint64) error
-}
-
-type alone struct{}
-
-func (alone) Members() []int                              { return []int{0} }
-func (alone) Tally(context.Context, bool, []uint64) error { return nil }
-
 // Quiesce is called by every rank, and returns when the job has nothing left to
 // do: every message is handled, every completion has fired, and every handler
 // and goroutine started with Go has returned. Other goroutines must not send
@@ -61,9 +51,4 @@ func (rt *Runtime) Abort(reason error) {
 		reason = errors.New("no reason given")
 	}
 	_ = rt.engine.Leave(context.Background(), fmt.Errorf("it %w: %s", ErrAborted, reason.Error())) // only a clean leave can fail
-}
-
-func (rt *Runtime) quiesce(ctx context.Context, closing bool) (late func() bool, err error) {
-	job := rt.job
-	return rt.engine.Quiesce(ctx, job.Members(), func(ctx context.Context, sums []uint64) error { return job.Tally(ctx, closing, sums) })
 }

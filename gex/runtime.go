@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/engine"
 )
 
@@ -11,7 +14,9 @@ import (
 // and a process may hold several.
 type Runtime struct {
 	engine *engine.Engine
-	job    job
+	teams  *collective.Node
+	world  *Team
+	job    atomic.Pointer[job]
 }
 
 // A Bootstrap connects a job to a launcher that gex does not know.
@@ -31,7 +36,9 @@ func New(cfg Config) (*Runtime, error) {
 		return nil, failed("New", err)
 	}
 	rt := &Runtime{engine: e}
-	rt.job = alone{}
+	if err := rt.makeWorld(); err != nil {
+		return nil, failed("New", err)
+	}
 	return rt, nil
 }
 

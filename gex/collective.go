@@ -1,0 +1,105 @@
+package gex
+
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/gex/internal/collective"
+)
+
+// Barrier returns once every member has called it. It does not wait for
+// messages; [Runtime.Quiesce] does.
+func (t *Team) Barrier(ctx context.Context) error {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return err
+	}
+	return core.Barrier(ctx)
+}
+
+// Broadcast copies the root's buf into every other member's. All have the same
+// length. See [Team] for the rules that all collectives share.
+func Broadcast[T any](ctx context.Context, t *Team, buf []T, root int) error {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return err
+	}
+	return collective.Broadcast(ctx, core, buf, root)
+}
+
+// Gather puts the members' src side by side, in rank order, in the root's dst,
+// which is t.Size() times as long. Elsewhere dst is ignored.
+func Gather[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return err
+	}
+	return collective.Gather(ctx, core, dst, src, root)
+}
+
+// Scatter cuts the root's src into t.Size() blocks as long as dst, and puts
+// block r in member r's dst. Elsewhere src is ignored.
+func Scatter[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return err
+	}
+	return collective.Scatter(ctx, core, dst, src, root)
+}
+
+// AllGather is [Gather] with the result on every member.
+func AllGather[T any](ctx context.Context, t *Team, dst, src []T) error {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return err
+	}
+	return collective.AllGather(ctx, core, dst, src)
+}
+
+// AllToAll cuts src and dst, which have one length, into t.Size() blocks, and
+// puts block j of member i's src in block i of member j's dst.
+func AllToAll[T any](ctx context.Context, t *Team, dst, src []T) error {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return err
+	}
+	return collective.AllToAll(ctx, core, dst, src)
+}
+
+// GatherV is [Gather] for lengths that vary. At the root it returns each
+// member's src, in new memory; elsewhere nil.
+func GatherV[T any](ctx context.Context, t *Team, src []T, root int) ([][]T, error) {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return collective.GatherV(ctx, core, src, root)
+}
+
+// ScatterV is [Scatter] for lengths that vary. The root gives a part for each
+// member, and each gets its own in new memory. Elsewhere parts is ignored.
+func ScatterV[T any](ctx context.Context, t *Team, parts [][]T, root int) ([]T, error) {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return collective.ScatterV(ctx, core, parts, root)
+}
+
+// AllGatherV is [GatherV] with the result on every member.
+func AllGatherV[T any](ctx context.Context, t *Team, src []T) ([][]T, error) {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return collective.AllGatherV(ctx, core, src)
+}
+
+// AllToAllV is [AllToAll] for lengths that vary. It sends parts[r] to member r,
+// and returns what each member sent here, in new memory.
+func AllToAllV[T any](ctx context.Context, t *Team, parts [][]T) ([][]T, error) {
+	core, err := t.turn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return collective.AllToAllV(ctx, core, parts)
+}
