@@ -1,0 +1,139 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"hash/maphash"
+	"iter"
+	"slices"
+)
+
+type wordCount struct {
+	word  []byte
+	count int64
+}
+
+// A tally is a hash table of counts. Unlike a map of strings, it allocates
+// nothing for a new word and holds no pointers for the collector to follow.
+type tally struct {
+	seed    maphash.Seed
+	slots   []slot // at most half full; the length is a power of two
+	entries []entry
+	text    []byte // the words, end to end
+}
+
+type slot struct {
+	hash  uint32
+	entry uint32 // its index plus 1, or 0 in an empty slot
+}
+
+type entry struct {
+	start, end int
+	count      int64
+}
+
+func newTally() *tally { return &tally{seed: maphash.MakeSeed(), slots: make([]slot, 1024)} }
+
+func (t *tally) add(word []byte, count int64) {
+	hash, mask := uint32(maphash.Bytes(t.seed, word)), uint32(len(t.slots)-1)
+	i := hash & mask
+	for ; t.slots[i].entry != 0; i = (i + 1) & mask {
+		if s := t.slots[i]; s.hash == hash {
+			if e := &t.entries[s.entry-1]; bytes.Equal(t.text[e.start:e.end], word) {
+				e.count += count
+				return
+			}
+		}
+	}
+	t.entries = append(roomFor(t.entries, 1), entry{len(t.text), len(t.text) + len(word), count})
+	t.text = append(roomFor(t.text, len(word)), word...)
+	t.slots[i] = slot{hash, uint32(len(t.entries))}
+	if 2*len(t.entries) > len(t.slots) {
+		t.grow()
+	}
+}
+
+// roomFor doubles a full slice, where append would add a quarter and copy more often.
+func roomFor[T any](s []T, n int) []T {
+	if len(s)+n > cap(s) {
+		return slices.Grow(s, max(n, len(s)))
+	}
+	return s
+}
+
+func (t *tally) grow() {
+	old := t.slots
+	t.slots = make([]slot, 2*len(old))
+	mask := uint32(len(t.slots) - 1)
+	for _, s := range old {
+		if s.entry != 0 {
+			i := s.hash & mask
+			for t.slots[i].entry != 0 {
+				i = (i + 1) & mask
+			}
+			t.slots[i] = s
+		}
+	}
+}
+
+func (t *tally) reset() {
+	clear(t.slots)
+	t.entries, t.text = t.entries[:0], t.text[:0]
+}
+
+func (t *tally) all() iter.Seq[wordCount] {
+	return func(yield func(wordCount) bool) {
+		for _, e := range t.entries {
+			if !yield(wordCount{t.text[e.start:e.end], e.count}) {
+				return
+			}
+		}
+	}
+}
+
+func byFrequency(a, b wordCount) int {
+	if a.count != b.count {
+		return cmp.Compare(b.count, a.count)
+	}
+	return bytes.Compare(a.word, b.word)
+}
+
+// first returns the first top of counts, or all if top is 0.
+func first(counts []wordCount, top int) []wordCount {
+	if top == 0 {
+		return counts
+	}
+	return counts[:min(top, len(counts))]
+}
+
+// mostFrequent returns the first top of all, in order, without sorting the rest.
+func mostFrequent(all iter.Seq[wordCount], top int) (best []wordCount) {
+	var cutoff wordCount // the last that is still in the running
+	for w := range all {
+		if byFrequency(w, cutoff) > 0 {
+			continue
+		}
+		if best = append(roomFor(best, 1), w); top > 0 && len(best)/2 >= top {
+			slices.SortFunc(best, byFrequency)
+			best, cutoff = best[:top], best[top-1]
+		}
+	}
+	slices.SortFunc(best, byFrequency)
+	return first(best, top)
+}
+
+// merge joins one or more ordered lists.
+func merge(lists [][]wordCount) []wordCount {
+	if len(lists) == 1 {
+		return lists[0]
+	}
+	a, b := merge(lists[:len(lists)/2]), merge(lists[len(lists)/2:])
+	merged := make([]wordCount, 0, len(a)+len(b))
+	for len(a) > 0 && len(b) > 0 {
+		if byFrequency(b[0], a[0]) < 0 {
+			a, b = b, a
+		}
+		merged, a = append(merged, a[0]), a[1:]
+	}
+	return append(append(merged, a...), b...)
+}
