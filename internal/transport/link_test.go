@@ -1,0 +1,153 @@
+package transport
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func connected(t *testing.T) (a, b net.Conn) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer l.Close()
+	a, err = net.Dial("tcp", l.Addr().String())
+	require.NoError(t, err)
+	b, err = l.Accept()
+	require.NoError(t, err)
+	return a, b
+}
+
+// kinds make the two ends of a link from those of a connection.
+var kinds = map[string]func(t *testing.T, a, b net.Conn) [2]Link{
+	"pump": func(_ *testing.T, a, b net.Conn) [2]Link { return [2]Link{newPump(a), newPump(b)} },
+	"socket": func(t *testing.T, a, b net.Conn) (links [2]Link) {
+		for i, c := range []net.Conn{a, b} {
+			l, err := NewSocket(c)
+			require.NoError(t, err)
+			links[i] = l
+		}
+		return links
+	},
+	"ring": func(t *testing.T, a, b net.Conn) (links [2]Link) {
+		f, err := NewRingFile(4096)
+		if errors.Is(err, errors.ErrUnsupported) {
+			a.Close()
+			b.Close()
+			t.Skip("shared memory needs Linux")
+		}
+		require.NoError(t, err)
+		defer f.Close()
+		for i, c := range []net.Conn{a, b} {
+			rings, err := MapRings(f, 4096, i == 0)
+			require.NoError(t, err)
+			links[i], err = rings.Link(c)
+			require.NoError(t, err)
+		}
+		return links
+	},
+}
+
+func watched(t *testing.T, l Link) *Waitset {
+	set, err := NewWaitset()
+	require.NoError(t, err)
+	require.NoError(t, set.Add(l, 1))
+	t.Cleanup(func() {
+		l.Close()
+		set.Close()
+	})
+	return set
+}
+
+// Both ends park whenever they are stuck, so a lost wake-up hangs the test.
+func TestStreamArrivesWholeThroughParking(t *testing.T) {
+	want := make([]byte, 6<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(want)
+	for name, connect := range kinds {
+		t.Run(name, func(t *testing.T) {
+			a, b := connected(t)
+			links := connect(t, a, b)
+			writer, reader := links[0], links[1]
+			writerSet, readerSet := watched(t, writer), watched(t, reader)
+			failed := make(chan error)
+			go func() {
+				random := rand.New(rand.NewPCG(1, 2))
+				var n int
+				var err error
+				for rest := want; len(rest) > 0 && err == nil; rest = rest[n:] {
+					some := rest[:min(len(rest), random.IntN(1<<random.IntN(20))+1)]
+					n, err = writer.Write([][]byte{some[:len(some)/3], nil, some[len(some)/3:]}, Urgent)
+					for n < len(some) && !writer.Room(true) {
+						writerSet.Park()
+						writerSet.Poll(nil)
+					}
+				}
+				failed <- err
+			}()
+			var got []byte
+			for buf := make([]byte, 5000); len(got) < len(want); {
+				if ring, ok := reader.(*Ring); ok {
+					ring.Attend(Urgent)
+				}
+				n, err := reader.Read(buf)
+				require.NoError(t, err)
+				if got = append(got, buf[:n]...); n == 0 {
+					readerSet.Park()
+					readerSet.Poll(nil)
+				}
+			}
+			require.NoError(t, <-failed)
+			require.True(t, bytes.Equal(want, got))
+
+			writer.Close()
+			for err := error(nil); !errors.Is(err, io.EOF); {
+				require.NoError(t, err)
+				readerSet.Park()
+				readerSet.Poll(nil)
+				_, err = reader.Read(make([]byte, 1))
+			}
+		})
+	}
+}
+
+func TestQuietBytesRingOnlyForAParkedWaiter(t *testing.T) {
+	ring := NewLoop(4096)
+	set := watched(t, ring)
+	for _, c := range []struct {
+		attention, need Attention
+		rings           bool
+	}{{Polling, Urgent, false}, {Urgent, Any, false}, {Urgent, Urgent, true}, {Any, Any, true}} {
+		ring.Attend(c.attention)
+		_, err := ring.Write([][]byte{{1}}, c.need)
+		require.NoError(t, err)
+		require.Equal(t, c.rings, len(set.Poll(nil)) > 0, "%+v", c)
+	}
+}
+
+// FuzzRing lets the peer write anything to the shared memory.
+func FuzzRing(f *testing.F) {
+	f.Add([]byte{3, 0, 0, 0, 0, 0, 0, 0, 'a', 'b', 'c'}, uint64(0))
+	f.Add([]byte{0, 0, 0, 0, 0, 0, 0, 0x80}, uint64(1<<63))
+	f.Add([]byte{0xf9, 0x0f}, uint64(77))
+	f.Fuzz(func(t *testing.T, data []byte, head uint64) {
+		ring := NewLoop(4096)
+		copy(ring.in.data, data)
+		ring.out.head.Store(head)
+		for range 8 {
+			if _, err := ring.Read(make([]byte, 1500)); err != nil {
+				require.ErrorIs(t, err, errs.ErrCorrupt)
+			}
+			_, err := ring.Write([][]byte{data}, Urgent)
+			require.NoError(t, err)
+		}
+	})
+}
