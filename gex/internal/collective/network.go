@@ -133,7 +133,7 @@ func (p *port) Push(to int, ticket uint64, src []byte) {
 }
 
 func (s *push) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
-	return wire.NewHead(fragmentKind, 0), wire.AppendWords(body, s.ticket, uint64(offset)), n
+	return wire.NewHead(fragmentKind, wire.Quiet), wire.AppendWords(body, s.ticket, uint64(offset)), n
 }
 
 func (s *push) Done(_ int, err error) {
