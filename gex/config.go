@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/internal/bootstrap"
@@ -28,6 +29,9 @@ type Config struct {
 	// Lanes (GEX_LANES) is the number of connections to a TCP peer, across which
 	// large puts, gets and replies are split. The default is 1.
 	Lanes int
+	// Heartbeat (GEX_HEARTBEAT, as in "10s") is how long a peer may be silent
+	// before it is dead for good. The default is 30 s, and the minimum 100 ms.
+	Heartbeat time.Duration
 
 	// Rank (GEX_RANK) and Size (GEX_SIZE) place this process in a job that has no
 	// launcher. Rank counts only if Size is set.
@@ -87,6 +91,10 @@ func (c Config) newEngine() (*engine.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	heartbeat, err := variable("GEX_HEARTBEAT", "a duration, such as 10s", time.ParseDuration)
+	if err != nil {
+		return nil, err
+	}
 	secure, err := variable("GEX_TLS", "1 or 0", strconv.ParseBool)
 	if err != nil {
 		return nil, err
@@ -102,6 +110,7 @@ func (c Config) newEngine() (*engine.Engine, error) {
 		Transport: cmp.Or(c.Transport, os.Getenv("GEX_TRANSPORT")),
 		Checksum:  cmp.Or(c.Checksum, os.Getenv("GEX_CHECKSUM")),
 		Lanes:     cmp.Or(c.Lanes, lanes),
+		Heartbeat: cmp.Or(c.Heartbeat, heartbeat),
 		Limits:    engine.Limits(c.Limits),
 	}
 	if err := settings.Resolve(job.Size); err != nil {

@@ -8,12 +8,14 @@ import (
 
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/member"
 )
 
 // Runtime is one rank of a job. Its methods may be called from any goroutine,
 // and a process may hold several.
 type Runtime struct {
 	engine *engine.Engine
+	member *member.Layer
 	teams  *collective.Node
 	world  *Team
 	job    atomic.Pointer[job]
@@ -39,6 +41,7 @@ func New(cfg Config) (*Runtime, error) {
 	if err := rt.makeWorld(); err != nil {
 		return nil, failed("New", err)
 	}
+	rt.member = member.Attach(e)
 	return rt, nil
 }
 

@@ -24,6 +24,8 @@ type Team struct {
 	rt      *Runtime
 	core    *collective.Team
 	started started
+	// founders are the members before any Shrink, if one made this team.
+	founders []int
 }
 
 // ErrTeamBroken means that a collective could not finish, because a member's

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
@@ -17,6 +18,7 @@ type Settings struct {
 	Transport string
 	Checksum  string
 	Lanes     int
+	Heartbeat time.Duration
 	Limits
 }
 
@@ -74,14 +76,17 @@ func (s *Settings) Resolve(size int) error {
 	if s.RingSize&(s.RingSize-1) != 0 {
 		faults = append(faults, fmt.Errorf("%w: Limits.RingSize is %d: use a power of two", errs.ErrConfig, s.RingSize))
 	}
+	if s.Heartbeat = cmp.Or(s.Heartbeat, 30*time.Second); s.Heartbeat < 100*time.Millisecond {
+		faults = append(faults, fmt.Errorf("%w: Heartbeat (GEX_HEARTBEAT) is %v: the minimum is 100ms", errs.ErrConfig, s.Heartbeat))
+	}
 	s.BufferSize &^= 7
 	return errors.Join(faults...)
 }
 
 // shared lists the settings that all ranks must agree on.
 func (s *Settings) shared() string {
-	return fmt.Sprintf("{Transport:%s Checksum:%s Lanes:%d MaxPayload:%d Window:%d BufferSize:%d RingSize:%d}",
-		s.Transport, s.Checksum, s.Lanes, s.MaxPayload, s.Window, s.BufferSize, s.RingSize)
+	return fmt.Sprintf("{Transport:%s Checksum:%s Lanes:%d Heartbeat:%v MaxPayload:%d Window:%d BufferSize:%d RingSize:%d}",
+		s.Transport, s.Checksum, s.Lanes, s.Heartbeat, s.MaxPayload, s.Window, s.BufferSize, s.RingSize)
 }
 
 // checksums says whether frames on a transport carry checksums. TLS has its own.

@@ -83,13 +83,19 @@ func New(rank, size int, heartbeat time.Duration, network Network) *Member {
 func (m *Member) Start() []int {
 	m.mend()
 	neighbours := m.neighbours
-	m.running.Go(m.run)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() == nil {
+		m.running.Go(m.run)
+	}
 	return neighbours
 }
 
 // Close stops the Member. It must not be called from a method of the Network.
 func (m *Member) Close() {
+	m.mu.Lock()
 	m.cancel()
+	m.mu.Unlock()
 	m.running.Wait()
 }
 

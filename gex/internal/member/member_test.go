@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -174,7 +175,7 @@ func FuzzReceive(f *testing.F) {
 		synctest.Test(t, func(t *testing.T) {
 			m := newWorld(t, 3, 1).nodes[0]
 			m.post(func() { m.enter(Poll{Members: upTo(3)}) })
-			if err := m.Receive(1, record); err != nil {
+			if err := m.Receive(1, record); err != nil && !errors.Is(err, errs.ErrExpelled) {
 				require.ErrorIs(t, err, errs.ErrCorrupt)
 			}
 			synctest.Wait()

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // holdBack delays news of a peer that may be alive and spreading its own
@@ -32,7 +30,6 @@ func (m *Member) lose(rank int, fate Fate, err error) {
 	default:
 		m.accused = m.accused || fate == Accuser
 		m.setFate(rank, fate)
-		m.network.Fail(rank, err)
 		m.running.Go(func() { m.investigate(rank, fate, err) })
 		m.mend()
 		m.advanceAll()
@@ -57,11 +54,7 @@ func (m *Member) investigate(rank int, fate Fate, err error) {
 	m.post(func() { m.spread(encodeNews(rank, Broken, err)) })
 }
 
-func (m *Member) hear(from, rank int, fate Fate, err error) {
-	if rank == m.rank {
-		m.lose(from, Accuser, fmt.Errorf("%w: %v", errs.ErrExpelled, err)) //nolint:errorlint // the causes are this rank's, not from's
-		return
-	}
+func (m *Member) hear(rank int, fate Fate, err error) {
 	if fate == Exited {
 		m.confirmExit(rank)
 	}

@@ -37,6 +37,7 @@ func decodeID(record []byte) agreementID {
 }
 
 // Receive takes a record that another Member sent. It does not keep the slice.
+// An error is the cause with which the network must fail the sender.
 func (m *Member) Receive(from int, record []byte) error {
 	var work func()
 	is := func(kind byte, size int) bool { return len(record) >= size && record[0] == kind }
@@ -45,8 +46,11 @@ func (m *Member) Receive(from int, record []byte) error {
 		return nil
 	case is(newsRecord, newsSize):
 		rank, fate, err := le.Uint32(record[1:]), Fate(record[5]), errs.Decode(record[newsSize:])
+		if int(rank) == m.rank { // returned at once, ahead of the hang-up that follows it
+			return fmt.Errorf("%w: %s", errs.ErrExpelled, err.Error())
+		}
 		if uint64(rank) < uint64(m.size) && fate >= Exited && fate <= Rejected {
-			work = func() { m.hear(from, int(rank), fate, err) }
+			work = func() { m.hear(int(rank), fate, err) }
 		}
 	case is(readyRecord, readySize):
 		id := decodeID(record)

@@ -125,7 +125,7 @@ func (n *node) Send(to int, record []byte) {
 			default:
 				peer.heard[n.rank] = true
 				if err := peer.Receive(n.rank, record); err != nil {
-					panic(err)
+					peer.drop(n.rank, classify(err, false), err)
 				}
 			}
 		})
