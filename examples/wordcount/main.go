@@ -47,7 +47,9 @@ func run(args []string) int {
 		return 2
 	}
 	if err := newJob(rt).run(context.Background(), paths, top); err != nil {
-		fmt.Fprintln(os.Stderr, "wordcount:", err)
+		if !errors.Is(err, gex.ErrAborted) { // else another rank has said why
+			fmt.Fprintln(os.Stderr, "wordcount:", err)
+		}
 		rt.Abort(err)
 		return 1
 	}

@@ -25,8 +25,9 @@ type record struct {
 	status               syscall.WaitStatus
 }
 
-func (r *record) failed() bool  { return r.exited && r.status != 0 }
-func (r *record) aborted() bool { return r.troubled != 0 && r.trouble.Kind == notice.Aborted }
+func (r *record) failed() bool   { return r.exited && r.status != 0 }
+func (r *record) aborted() bool  { return r.troubled != 0 && r.trouble.Kind == notice.Aborted }
+func (r *record) reason() string { return strings.Join(strings.Fields(r.trouble.Text), " ") }
 
 func newHistory(size int) *history {
 	return &history{ranks: make([]record, size), first: -1, alive: size}
@@ -79,10 +80,10 @@ func (h *history) cause() (f *Failure, final bool) {
 		case r.failed():
 			f = failureOf(rank, r.status)
 			if r.aborted() {
-				f.what, f.quote = "aborted and "+f.what, strings.Join(strings.Fields(r.trouble.Text), " ")
+				f.quote = r.reason()
 			}
 		case r.aborted():
-			f = &Failure{Rank: rank, Code: f.Code, what: "aborted", quote: strings.Join(strings.Fields(r.trouble.Text), " ")}
+			f = &Failure{Rank: rank, Code: f.Code, what: "gave up", quote: r.reason()}
 		case r.exited:
 			f.what += fmt.Sprintf(" after rank %d had left with status 0", rank)
 		default:

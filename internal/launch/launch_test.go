@@ -79,7 +79,7 @@ func TestFirstCause(t *testing.T) {
 	lost(h, 0, 1)
 	h.exit(0, 5<<8)
 	h.exit(1, 0)
-	requireCause(h, "rank 1 aborted: disk full", 5, true)
+	requireCause(h, "rank 1 gave up: disk full", 5, true)
 
 	h = newHistory(2)
 	lost(h, 0, 1)

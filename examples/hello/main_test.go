@@ -1,0 +1,6 @@
+package main
+
+func Example() {
+	main()
+	// Output: 0 heard hello from 0
+}
