@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/activemsg/activemsg/gex"
+)
+
+// A session is one rank's runtime and handlers, which serve all the tests.
+type session struct {
+	rt   *gex.Runtime
+	opts options
+	peer int // the target of point-to-point tests
+	down <-chan *gex.PeerError
+
+	rally  *rally
+	echo   *gex.Method[uint64, uint64]
+	stream *stream
+	bulk   *stream // on an endpoint of its own
+}
+
+func newSession(rt *gex.Runtime, opts options) *session {
+	peer := 1 % rt.Size()
+	return &session{
+		rt: rt, opts: opts, peer: peer,
+		rally:  newRally(rt, peer),
+		echo:   gex.HandleCall(rt, "echo", echo),
+		stream: newStream(rt, "", peer),
+		bulk:   newStream(rt, "bulk", peer),
+	}
+}
+
+func (s *session) measure(ctx context.Context, t test) (result, error) {
+	size := t.size
+	if s.opts.size >= 0 && !t.fixed {
+		size = s.opts.size
+	}
+	value, err := t.run(s, ctx, size)
+	return result{t.name, s.transport(), s.rt.Size(), size, value, t.unit}, err
+}
+
+// transport names the way to the peer.
+func (s *session) transport() string {
+	return cmp.Or(os.Getenv("GEX_TRANSPORT"), "auto")
+}
+
+// drive runs f on rank 0, once all ranks are ready. The others serve it from
+// within a Barrier.
+func (s *session) drive(ctx context.Context, f func() (float64, error)) (value float64, err error) {
+	if err := s.rt.Barrier(ctx); err != nil {
+		return 0, err
+	}
+	if s.rt.Rank() == 0 {
+		if value, err = f(); err != nil {
+			return 0, err
+		}
+	}
+	return value, s.rt.Barrier(ctx)
+}
+
+// pattern returns the bytes that tests send. None is zero, and the period is a
+// prime, so that a missing or misplaced piece shows.
+func pattern(size int) []byte {
+	b := make([]byte, size)
+	for i := range b {
+		b[i] = patternAt(i)
+	}
+	return b
+}
+
+func patternAt(i int) byte { return byte(1 + i%251) }
+
+// payloadOf returns the payload of a message of the given size: none, if the
+// header is that size already.
+func payloadOf(size int) []byte {
+	if size == small {
+		return nil
+	}
+	return pattern(size)
+}
+
+// endsWell is the check that is cheap enough for every message.
+func endsWell(payload []byte) bool {
+	n := len(payload)
+	return n == 0 || payload[n-1] == patternAt(n-1)
+}

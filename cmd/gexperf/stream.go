@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/activemsg/activemsg/gex"
+)
+
+// A tally sums up the messages of a batch.
+type tally struct{ Messages, Headers, Bytes uint64 }
+
+// A stream is messages in one direction, and a call that confirms them.
+type stream struct {
+	endpoint *gex.Endpoint
+	peer     int
+	counted  *gex.Handler[uint64] // looks at the payload where it lies
+	copied   *gex.Handler[uint64] // copies it to buffer
+	confirm  *gex.Method[struct{}, tally]
+
+	// The receiver's, under its endpoint:
+	seen   tally
+	buffer []byte
+}
+
+func newStream(rt *gex.Runtime, name string, peer int) *stream {
+	st := &stream{endpoint: rt.Endpoint(name), peer: peer}
+	on := gex.On(st.endpoint)
+	st.counted = gex.Handle(rt, name+"/count", st.count, on)
+	st.copied = gex.Handle(rt, name+"/copy", func(ctx context.Context, m gex.Message[uint64]) error {
+		st.buffer = append(st.buffer[:0], m.Payload...)
+		return st.count(ctx, m)
+	}, on)
+	st.confirm = gex.HandleCall(rt, name+"/confirm", func(context.Context, gex.Message[struct{}]) (tally, []byte, error) {
+		seen := st.seen
+		st.seen = tally{}
+		return seen, nil, nil
+	}, on)
+	return st
+}
+
+func (st *stream) count(_ context.Context, m gex.Message[uint64]) error {
+	st.seen.Messages++
+	st.seen.Headers += m.Header
+	st.seen.Bytes += uint64(len(m.Payload))
+	return nil
+}
+
+// send sends n messages, numbered from 0.
+func (st *stream) send(ctx context.Context, h *gex.Handler[uint64], n int, payload []byte) error {
+	peer := st.peer
+	for i := range uint64(n) {
+		if err := h.Send(ctx, peer, i, payload); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settle waits until the receiver has handled n messages from each sender.
+func (st *stream) settle(ctx context.Context, senders, n, size int) error {
+	total := uint64(senders) * uint64(n)
+	want := tally{total, uint64(n) * uint64(n-1) / 2 * uint64(senders), total * uint64(size)}
+	got, _, err := st.confirm.Call(ctx, st.peer, struct{}{}, nil)
+	if err == nil && got != want {
+		return fmt.Errorf("%w: got %+v, want %+v", errDamaged, got, want)
+	}
+	return err
+}
+
+func (s *session) messageRate(ctx context.Context, size int) (float64, error) {
+	return s.drive(ctx, func() (float64, error) {
+		st, senders, payload := s.stream, s.opts.goroutines, payloadOf(size)
+		each, err := timed(s.opts.duration, func(n int) error {
+			if err := inParallel(senders, func() error { return st.send(ctx, st.counted, n, payload) }); err != nil {
+				return err
+			}
+			return st.settle(ctx, senders, n, len(payload))
+		})
+		return float64(senders) / each / 1e6, err
+	})
+}
+
+func (s *session) plainBandwidth(ctx context.Context, size int) (float64, error) {
+	st := s.stream
+	value, err := s.drive(ctx, func() (float64, error) {
+		payload := pattern(size)
+		each, err := timed(s.opts.duration, func(n int) error {
+			if err := st.send(ctx, st.copied, n, payload); err != nil {
+				return err
+			}
+			return st.settle(ctx, 1, n, size)
+		})
+		return float64(size) / each / 1e9, err
+	})
+	if err != nil || s.rt.Rank() != s.peer {
+		return value, err
+	}
+	var received []byte
+	if err := st.endpoint.Do(ctx, func() { received, st.buffer = st.buffer, nil }); err != nil {
+		return 0, err
+	}
+	return value, checkPattern(received, size)
+}
+
+func checkPattern(b []byte, size int) error {
+	if len(b) != size {
+		return fmt.Errorf("%w: %d bytes, want %d", errDamaged, len(b), size)
+	}
+	for i, c := range b {
+		if c != patternAt(i) {
+			return fmt.Errorf("%w: byte %d of %d differs", errDamaged, i, size)
+		}
+	}
+	return nil
+}
