@@ -39,6 +39,7 @@ func (e *Endpoint) Do(ctx context.Context, mayWait bool, f func()) error {
 			return fmt.Errorf("waiting for %s to return: %w", e.occupant(), ctx.Err())
 		}
 	}
+	e.turns++
 	e.current.Store(nil)
 	e.owner.Store(cpu.Goroutine())
 	defer e.owner.Store(0)

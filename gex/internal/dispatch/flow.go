@@ -80,6 +80,7 @@ func (f *Flow) repay() {
 	}
 	f.post(wire.Credit, flags, uint64(f.owed), xmit.Now)
 	f.owed = 0
+	e.turns++
 }
 
 // liftHolds lets the peers' ordinary sends go on.

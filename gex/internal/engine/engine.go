@@ -60,8 +60,10 @@ type Engine struct {
 	Poller *poller.Poller
 	Mesh   *mesh.Mesh // nil in a job of one rank
 	Faults fault.Hooks
+	JobID  [16]byte
 
 	state     atomic.Int32
+	started   atomic.Bool
 	cancel    context.CancelFunc
 	lifecycle sync.Mutex // one Join or Leave at a time
 	leaving   atomic.Pointer[[]byte]

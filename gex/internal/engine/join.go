@@ -59,6 +59,7 @@ func (e *Engine) start(ctx context.Context) error {
 	}
 
 	e.env.Scheduler, e.env.Throttle = e.Poller, e.Faults.Write
+	e.started.Store(true)
 	for _, f := range e.starts {
 		f()
 	}
@@ -80,6 +81,7 @@ func (e *Engine) start(ctx context.Context) error {
 // still tell the others.
 func (e *Engine) listen(site bootstrap.Site) (card bootstrap.Card, err error) {
 	s := &e.Settings
+	e.JobID = site.Job
 	if card.Profile, err = e.Dispatcher.Profile(s.shared()); err != nil {
 		return card, err
 	}

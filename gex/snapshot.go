@@ -1,0 +1,74 @@
+package gex
+
+import (
+	"slices"
+	"strings"
+)
+
+// Stats returns the rank's counters. It may be called at any time: from a
+// handler, before Join and after Close.
+func (rt *Runtime) Stats() Stats {
+	e := rt.engine
+	buffers := e.Outbufs.Stats()
+	s := Stats{
+		Rank: e.Rank, Uptime: e.Clock.Now(),
+		Peers: make([]PeerStats, e.Size), Handlers: rt.handlerStats(),
+		Buffers:          BufferStats{Taken: buffers.Taken, Borrowed: buffers.Overflows, InUse: buffers.InUse},
+		StrayConnections: e.Job.Dropped(),
+	}
+	for rank := range s.Peers {
+		s.Peers[rank] = rt.peerStats(rank)
+	}
+	for _, endpoint := range e.Dispatcher.Endpoints() {
+		s.Endpoints = append(s.Endpoints, EndpointStats{Name: endpoint.Name, InboxBytes: endpoint.Backlog(), OverflowBytes: endpoint.Overflow.Bytes()})
+	}
+	if e.Started() {
+		p := e.Poller.Stats()
+		s.Poller = PollerStats{InjectedWrites: p.Injected, RetriedWrites: p.Retried, Callbacks: p.Callbacks, Parks: p.Parks, Handovers: p.Reliefs}
+		if e.Mesh != nil {
+			s.StrayConnections += e.Mesh.Dropped()
+		}
+	}
+	return s
+}
+
+func (rt *Runtime) peerStats(rank int) PeerStats {
+	in, out := rt.engine.State(rank), rt.engine.Peer(rank).Stats()
+	sizes := out.Sizes[:]
+	for len(sizes) > 0 && sizes[len(sizes)-1] == 0 {
+		sizes = sizes[:len(sizes)-1]
+	}
+	s := PeerStats{
+		Rank: rank, Transport: in.Transport, Why: in.Why,
+		Sent: Traffic{out.Messages, out.Bytes}, Received: Traffic{in.Messages, in.PayloadBytes}, Sizes: append([]uint64(nil), sizes...),
+		Direct: out.Messages - out.Queued - out.Fragmented, Buffered: out.Queued, Fragmented: out.Fragmented,
+		Batches: out.Batches, Fragments: out.Fragments, FragmentBytes: out.BulkBytes,
+		ImmediateWrites: out.Immediate, LinkStalls: out.Refusals, CreditStalls: out.CreditStalls, Spilled: out.Spilled,
+		PendingCompletions: rt.engine.Completions.Pending(rank),
+	}
+	if in.Down != nil {
+		s.Down = in.Down.Err.Error()
+	}
+	return s
+}
+
+func (rt *Runtime) handlerStats() []HandlerStats {
+	d := rt.engine.Dispatcher
+	running := d.Tasks()
+	for _, endpoint := range d.Endpoints() {
+		if h, is := endpoint.Running(); is && h != nil && !h.Concurrent {
+			running[h]++
+		}
+	}
+	all := []HandlerStats{}
+	for _, h := range d.Handlers() {
+		if h.Invoke != nil {
+			all = append(all, HandlerStats{
+				Name: h.Name, Endpoint: h.Endpoint.Name, Received: Traffic{h.Messages.Load(), h.Bytes.Load()},
+				Failures: h.Failures.Load(), Running: running[h],
+			})
+		}
+	}
+	slices.SortFunc(all, func(a, b HandlerStats) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}

@@ -1,0 +1,125 @@
+package gex
+
+import "time"
+
+// Stats is a snapshot of one rank's counters, which only grow, and of its queues.
+// It is not taken at one instant: the counters of a job add up after Quiesce.
+// It marshals to JSON, with durations in nanoseconds, so that expvar can serve it:
+//
+//	expvar.Publish("gex", expvar.Func(func() any { return rt.Stats() }))
+type Stats struct {
+	Rank int `json:"rank"`
+	// Uptime is the time since New.
+	Uptime time.Duration `json:"uptime"`
+
+	// Peers is indexed by rank, and includes this one.
+	Peers []PeerStats `json:"peers"`
+	// Handlers is sorted by name, and has those that this rank serves.
+	Handlers []HandlerStats `json:"handlers"`
+	// Endpoints has the default endpoint first.
+	Endpoints []EndpointStats `json:"endpoints"`
+
+	Buffers BufferStats `json:"buffers"`
+	Poller  PollerStats `json:"poller"`
+
+	// StrayConnections counts the connections from outside the job, all refused.
+	StrayConnections uint64 `json:"strayConnections"`
+}
+
+// Traffic counts messages, calls included, and the bytes of their payloads.
+// Replies, remote memory and collectives are not messages.
+type Traffic struct {
+	Messages uint64 `json:"messages"`
+	Bytes    uint64 `json:"bytes"`
+}
+
+// PeerStats describes the traffic with one rank. Its JSON leaves zeros out.
+type PeerStats struct {
+	Rank int `json:"rank"`
+	// Transport is "shm", "unix", "tcp" or "self", and Why says why that one.
+	// Both are empty until the first use has made a link.
+	Transport string `json:"transport,omitzero"`
+	Why       string `json:"why,omitzero"`
+	// Down says why the rank is gone, if it is.
+	Down string `json:"down,omitzero"`
+
+	// Sent counts a message when it is accepted, even if it is cancelled later.
+	// Received counts it when it has arrived, before its handler runs.
+	Sent     Traffic `json:"sent,omitzero"`
+	Received Traffic `json:"received,omitzero"`
+	// Sizes[0] counts the messages sent with no payload, and Sizes[i] those with
+	// at least 2^(i-1) bytes and fewer than 2^i. It ends with its last count.
+	Sizes []uint64 `json:"sizes,omitempty"`
+
+	// Each message sent takes one of three strategies. Direct: it is built in the
+	// shared-memory ring. Buffered: it is built in a packet buffer. Fragmented:
+	// it is too large for one.
+	Direct     uint64 `json:"direct,omitzero"`
+	Buffered   uint64 `json:"buffered,omitzero"`
+	Fragmented uint64 `json:"fragmented,omitzero"`
+	// Batches counts the runs in which buffered messages left, so the mean batch
+	// holds Buffered/Batches.
+	Batches uint64 `json:"batches,omitzero"`
+	// Fragments and FragmentBytes count the pieces of all large transfers to the
+	// rank: messages, replies, remote memory and collectives.
+	Fragments     uint64 `json:"fragments,omitzero"`
+	FragmentBytes uint64 `json:"fragmentBytes,omitzero"`
+	// ImmediateWrites counts the times that a sender's own goroutine wrote out
+	// the queues, and LinkStalls those that the link was full.
+	ImmediateWrites uint64 `json:"immediateWrites,omitzero"`
+	LinkStalls      uint64 `json:"linkStalls,omitzero"`
+	// CreditStalls counts the attempts to send that found no credit. One send
+	// may make several.
+	CreditStalls uint64 `json:"creditStalls,omitzero"`
+	// Spilled counts the messages that handlers and callbacks sent without credit.
+	Spilled uint64 `json:"spilled,omitzero"`
+
+	// PendingCompletions is the number of operations that have not completed now.
+	PendingCompletions int `json:"pendingCompletions,omitzero"`
+}
+
+// HandlerStats describes one handler on this rank.
+type HandlerStats struct {
+	Name string `json:"name"`
+	// Endpoint is empty for the default one.
+	Endpoint string  `json:"endpoint"`
+	Received Traffic `json:"received"`
+	// Failures counts its errors and panics, and messages refused with ErrBusy.
+	Failures uint64 `json:"failures"`
+	// Running is the number of goroutines in it now.
+	Running int `json:"running"`
+}
+
+// EndpointStats describes the queues of one endpoint now.
+type EndpointStats struct {
+	Name string `json:"name"`
+	// InboxBytes is the size of the messages that wait for it to take them up.
+	InboxBytes int `json:"inboxBytes"`
+	// OverflowBytes is what its handlers have sent without credit, and has not left.
+	OverflowBytes int64 `json:"overflowBytes"`
+}
+
+// BufferStats describes the pool of packet buffers.
+type BufferStats struct {
+	// Taken counts the buffers handed out, and Borrowed those among them that
+	// were beyond Limits.BufferBudget.
+	Taken    uint64 `json:"taken"`
+	Borrowed uint64 `json:"borrowed"`
+	// InUse is the number that are out now.
+	InUse int `json:"inUse"`
+}
+
+// PollerStats counts what the runtime's own goroutines did.
+type PollerStats struct {
+	// InjectedWrites counts the times that they wrote what a sender had left
+	// behind, and RetriedWrites those that they tried a full link again.
+	InjectedWrites uint64 `json:"injectedWrites"`
+	RetriedWrites  uint64 `json:"retriedWrites"`
+	// Callbacks counts the completion callbacks that have returned.
+	Callbacks uint64 `json:"callbacks"`
+	// Parks counts the times that the poller went to sleep.
+	Parks uint64 `json:"parks"`
+	// Handovers counts the times that a handler ran so long that reading passed
+	// to another goroutine.
+	Handovers uint64 `json:"handovers"`
+}
