@@ -195,7 +195,7 @@ func (p *Peer) Stats() Stats {
 func (p *Peer) Drained() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.control.empty() && p.loose.Len() == 0 &&
+	return p.writing == nil && p.control.empty() && p.loose.Len() == 0 &&
 		!slices.ContainsFunc(p.writers, (*writer).holdsFrame) &&
 		!slices.ContainsFunc(p.pairs, func(q *Pair) bool { return q.queue.Len() > 0 })
 }
