@@ -29,6 +29,10 @@ type Config struct {
 	// Lanes (GEX_LANES) is the number of connections to a TCP peer, across which
 	// large puts, gets and replies are split. The default is 1.
 	Lanes int
+	// Long (GEX_LONG) is how a long message's payload travels: "long", just ahead
+	// of its header; "put", with the header sent once it has landed; or "get",
+	// fetched by the target. The default, "auto", chooses for each message.
+	Long string
 	// Heartbeat (GEX_HEARTBEAT, as in "10s") is how long a peer may be silent
 	// before it is dead for good. The default is 30 s, and the minimum 100 ms.
 	Heartbeat time.Duration
@@ -83,6 +87,9 @@ type Limits struct {
 	// once, and their messages: 16,384 and 256 MiB. See Concurrent.
 	MaxConcurrent      int
 	MaxConcurrentBytes int
+	// MaxReverseGets is how many payloads of one peer's long messages this rank
+	// fetches at once: 16.
+	MaxReverseGets int
 }
 
 func (c Config) newEngine() (*engine.Engine, error) {
@@ -109,6 +116,7 @@ func (c Config) newEngine() (*engine.Engine, error) {
 	settings := engine.Settings{
 		Transport: cmp.Or(c.Transport, os.Getenv("GEX_TRANSPORT")),
 		Checksum:  cmp.Or(c.Checksum, os.Getenv("GEX_CHECKSUM")),
+		Long:      cmp.Or(c.Long, os.Getenv("GEX_LONG")),
 		Lanes:     cmp.Or(c.Lanes, lanes),
 		Heartbeat: cmp.Or(c.Heartbeat, heartbeat),
 		Limits:    engine.Limits(c.Limits),

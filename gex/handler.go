@@ -6,6 +6,7 @@ import (
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/rma"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/plain"
 )
@@ -24,7 +25,10 @@ type Message[H any] struct {
 
 // Handler sends messages to the handler of one name, on any rank. Messages from
 // one endpoint to one endpoint are dispatched in the order sent.
-type Handler[H any] struct{ route *engine.Route }
+type Handler[H any] struct {
+	route  *engine.Route
+	memory *rma.Memory
+}
 
 // Handle registers f under a name, before Join, and returns the means to send to
 // it. The header type H has no pointers and at most MaxHeader bytes, and ranks
@@ -41,7 +45,7 @@ func Handle[H any](rt *Runtime, name string, f func(ctx context.Context, m Messa
 			return f(d.Context, Message[H]{d.From, plain.Load[H](header), payload})
 		}
 	}
-	return &Handler[H]{rt.register(h, options, plain.Check[H]())}
+	return &Handler[H]{rt.register(h, options, plain.Check[H]()), rt.memory}
 }
 
 func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault error) *engine.Route {
@@ -57,7 +61,7 @@ func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault 
 // From returns a Handler that sends from the given endpoint, and so in a queue
 // of its own. Otherwise messages leave from the handler's own endpoint.
 func (h *Handler[H]) From(source *Endpoint) *Handler[H] {
-	return &Handler[H]{h.route.From(source.inner)}
+	return &Handler[H]{h.route.From(source.inner), h.memory}
 }
 
 // Send sends a message to a rank, which may be this one. When it returns, payload

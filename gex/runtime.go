@@ -9,6 +9,7 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/gex/internal/member"
+	"github.com/activemsg/activemsg/gex/internal/rma"
 )
 
 // Runtime is one rank of a job. Its methods may be called from any goroutine,
@@ -16,6 +17,7 @@ import (
 type Runtime struct {
 	engine *engine.Engine
 	member *member.Layer
+	memory *rma.Memory
 	teams  *collective.Node
 	world  *Team
 	job    atomic.Pointer[job]
@@ -37,7 +39,7 @@ func New(cfg Config) (*Runtime, error) {
 	if err != nil {
 		return nil, failed("New", err)
 	}
-	rt := &Runtime{engine: e}
+	rt := &Runtime{engine: e, memory: rma.New(e)}
 	if err := rt.makeWorld(); err != nil {
 		return nil, failed("New", err)
 	}
@@ -66,7 +68,8 @@ func (rt *Runtime) LocalRanks(ctx context.Context) ([]int, error) {
 
 // Flush waits until everything sent so far to the ranks, or with none to any
 // rank, has left this process. Messages leave promptly without it; it says
-// nothing of their handlers, for which see remote completion and Quiesce.
+// nothing of their handlers, for which see remote completion and Quiesce. It also
+// waits until earlier puts, gets and atomics have ended, cancelled ones included.
 func (rt *Runtime) Flush(ctx context.Context, ranks ...int) error {
 	return failed("Flush", rt.engine.Flush(ctx, ranks))
 }

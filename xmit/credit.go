@@ -86,6 +86,10 @@ func (o *Overflow) Bytes() int64 { return o.bytes.Load() }
 // High says whether the endpoint should hold back its peers.
 func (o *Overflow) High() bool { return o.high.Load() }
 
+// Add counts n more bytes, or with a negative n fewer, that a layer above has
+// queued. Each is subtracted after it was added.
+func (o *Overflow) Add(n int64) { o.add(n) }
+
 // add needs no lock of its own: bytes that raise the flag are subtracted later
 // under the same peer's lock, and that call sees the flag.
 func (o *Overflow) add(n int64) {

@@ -36,6 +36,7 @@ var (
 	ErrStaleReference = errors.New("stale or forged reference")
 	ErrReadOnly       = errors.New("read-only segment")
 	ErrMisaligned     = errors.New("misaligned")
+	ErrNotMapped      = errors.New("the segment is not mapped")
 	ErrNoMemory       = errors.New("the system refused memory")
 )
 

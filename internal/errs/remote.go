@@ -32,7 +32,7 @@ var travelling = [...]error{
 	context.Canceled, context.DeadlineExceeded, ErrPanic, ErrInvalid, ErrConfig, ErrMismatch, ErrAuth,
 	ErrCorrupt, ErrClosed, ErrUnknownRank, ErrNoHandler, ErrTooLarge, ErrNoCredit, ErrOverflow, ErrBusy,
 	ErrWouldDeadlock, ErrDeparted, ErrAborted, ErrOutOfRange, ErrStaleReference, ErrReadOnly, ErrMisaligned,
-	ErrSilent,
+	ErrSilent, ErrNoMemory,
 }
 
 // maxText bounds the text of an error on the wire.

@@ -1,6 +1,10 @@
 package segment
 
-import "unsafe"
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/internal/gather"
+)
 
 // From 1 MiB on, Go's copy on amd64 uses stores that bypass the cache. That
 // costs a third of the speed while both sides would fit in the cache, and
@@ -8,33 +12,73 @@ import "unsafe"
 const (
 	cachedPiece   = 512 << 10
 	cachedUpTo    = 16 << 20
-	streamedPiece = 4 << 20 // copy cannot be preempted, so the collector waits for each piece
+	streamedPiece = 4 << 20 // a copy can be neither cancelled nor preempted
 )
 
-// Copy is copy for slices of one length, in the pieces that are fastest.
-func Copy(dst, src []byte) {
-	if len(src) <= cachedPiece {
-		copy(dst, src)
-		return
-	}
-	copyLarge(dst, src)
-}
-
-func copyLarge(dst, src []byte) {
+// Copy is copy for slices of one length, in the pieces that are fastest. It
+// stops between two of them if ctx ends.
+func Copy(ctx context.Context, dst, src []byte) error {
 	piece := cachedPiece
-	switch ahead := uintptr(unsafe.Pointer(&dst[0])) - uintptr(unsafe.Pointer(&src[0])); {
-	case ahead < uintptr(len(src)): // an early piece would overwrite a later one's source
+	switch {
+	case len(src) <= piece:
+	case address(dst)-address(src) < uintptr(len(src)): // an early piece would overwrite a later one's source
 		piece = len(src)
 	case len(src) > cachedUpTo:
 		piece = streamedPiece
 	}
-	for len(src) > 0 {
-		n := copyPiece(dst, src[:min(piece, len(src))])
-		dst, src = dst[n:], src[n:]
+	for len(src) > piece {
+		copy(dst, src[:piece])
+		dst, src = dst[piece:], src[piece:]
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 	}
+	copy(dst, src)
+	return nil
 }
 
-// copyPiece is a call of its own so that its prologue can yield to the scheduler.
-//
-//go:noinline
-func copyPiece(dst, src []byte) int { return copy(dst, src) }
+// A Walker is a gather.Walker over the bytes that a Layout picks from its Ref's memory.
+type Walker struct {
+	Cursor
+	mem, piece []byte
+}
+
+// Walk returns a walker at the first byte. mem is what Pin gave for the layout's Ref.
+func (l *Layout) Walk(mem []byte) Walker { return Walker{Cursor: l.Cursor(), mem: mem} }
+
+// Peek implements gather.Walker.
+func (w *Walker) Peek() []byte {
+	if len(w.piece) == 0 {
+		p := w.Next(MaxSize)
+		w.piece = w.mem[p.Off:][:p.Len]
+	}
+	return w.piece
+}
+
+// Skip implements gather.Walker.
+func (w *Walker) Skip(n int) { w.piece = w.piece[n:] }
+
+// Move copies between the rest of w and local memory of the same length: into
+// the segment if access is Write. It stops early if ctx ends.
+func (w *Walker) Move(ctx context.Context, local *gather.Cursor, access Access) error {
+	for unchecked := 0; local.Len() > 0; {
+		dst, src := local.Peek(), w.Peek()
+		if access == Write {
+			dst, src = src, dst
+		}
+		n := min(len(dst), len(src))
+		if n <= cachedPiece {
+			copy(dst, src)
+		} else if err := Copy(ctx, dst[:n], src[:n]); err != nil {
+			return err
+		}
+		w.Skip(n)
+		local.Skip(n)
+		if unchecked += n; unchecked > streamedPiece && local.Len() > 0 {
+			if unchecked = 0; ctx.Err() != nil {
+				return ctx.Err()
+			}
+		}
+	}
+	return nil
+}

@@ -4,6 +4,7 @@
 package segment
 
 import (
+	"errors"
 	"os"
 	mapped "sync/atomic"
 
@@ -32,6 +33,9 @@ const (
 // and whoever drops the last one gives the memory back: that is the only
 // place where it happens, however the accesses ended.
 type Segment struct {
+	// Unpinner is an allocation's Unpin, bound once so that passing it on is free.
+	Unpinner func()
+
 	whole   Ref
 	data    []byte
 	live    *mapped.Uint64 // a mapping's view of the owner's header; nil at the owner
@@ -57,7 +61,12 @@ func (s *Segment) Bytes() []byte { return s.data }
 func (s *Segment) Registered() bool { return s.backing.mem == nil }
 
 // File returns what a peer needs to map a pinned segment, or why it cannot.
-func (s *Segment) File() (*os.File, error) { return s.backing.file, s.backing.unshared }
+func (s *Segment) File() (*os.File, error) {
+	if s.Registered() {
+		return nil, errors.New("it is a registered slice; use Alloc for memory that peers can map")
+	}
+	return s.backing.file, s.backing.unshared
+}
 
 // Pin checks r against s and returns its bytes, which are valid until Unpin.
 // After an error nothing is pinned.

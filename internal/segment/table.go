@@ -48,7 +48,7 @@ func (t *Table) Alloc(size int, readOnly bool) (*Segment, error) {
 		return nil, err
 	}
 	s := t.describe(b.mem[headerSize:], readOnly)
-	s.backing = b
+	s.backing, s.Unpinner = b, s.Unpin
 	b.liveWord().Store(s.whole.Key)
 	if b.file != nil {
 		s.whole.Tag |= tagShared
@@ -79,6 +79,29 @@ func (t *Table) Register(buf []byte, readOnly bool) (*Segment, error) {
 	t.registered[key] = s
 	return s, nil
 }
+
+// Lend makes a read-only segment of buf that no other call shares.
+func (t *Table) Lend(buf []byte) (*Segment, error) {
+	s := t.describe(buf, true)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return s, t.publishLocked(s)
+}
+
+// Locate returns a reference to buf, if it lies in a segment that peers can map.
+func (t *Table) Locate(buf []byte) (Ref, bool) {
+	all := t.all()
+	for i := range all {
+		if s := all[i].Load(); s != nil && s.whole.Shared() {
+			if off := address(buf) - address(s.data); fits(uint64(off), uint64(len(buf)), s.whole.Len) {
+				return s.whole.Slice(int(off), len(buf)), true
+			}
+		}
+	}
+	return Ref{}, false
+}
+
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
 func (t *Table) describe(data []byte, readOnly bool) *Segment {
 	var key [8]byte
@@ -122,8 +145,8 @@ func (t *Table) Free(s *Segment) (ended bool, err error) {
 	if s.holds--; s.holds > 0 || t.closed {
 		return false, nil
 	}
-	if s.Registered() {
-		delete(t.registered, registration{unsafe.SliceData(s.data), len(s.data), s.whole.ReadOnly()})
+	if key := (registration{unsafe.SliceData(s.data), len(s.data), s.whole.ReadOnly()}); t.registered[key] == s {
+		delete(t.registered, key)
 	}
 	t.replace(s.whole.Slot(), nil)
 	t.vacant = append(t.vacant, s.whole.Slot())

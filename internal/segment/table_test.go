@@ -116,7 +116,7 @@ func TestCopyIsCopy(t *testing.T) {
 		got := bytes.Clone(want)
 		for _, at := range [][2]int{{n + 9, 0}, {5, 0}, {0, 5}} {
 			copy(want[at[0]:][:n], want[at[1]:][:n])
-			Copy(got[at[0]:][:n], got[at[1]:][:n])
+			require.NoError(t, Copy(t.Context(), got[at[0]:][:n], got[at[1]:][:n]))
 			require.True(t, bytes.Equal(want, got), "%d bytes, to and from %v", n, at)
 		}
 	}

@@ -18,6 +18,7 @@ type Settings struct {
 	Transport string
 	Checksum  string
 	Lanes     int
+	Long      string
 	Heartbeat time.Duration
 	Limits
 }
@@ -34,6 +35,7 @@ type Limits struct {
 	MaxOverflow        int
 	MaxConcurrent      int
 	MaxConcurrentBytes int
+	MaxReverseGets     int
 }
 
 const (
@@ -62,6 +64,7 @@ func (s *Settings) Resolve(size int) error {
 
 	choice("Transport (GEX_TRANSPORT)", &s.Transport, mesh.Auto, mesh.Shm, mesh.Unix, mesh.TCP)
 	choice("Checksum (GEX_CHECKSUM)", &s.Checksum, "auto", "on", "off")
+	choice("Long (GEX_LONG)", &s.Long, "auto", "long", "put", "get")
 	number("Lanes (GEX_LANES)", &s.Lanes, 1, 1, mesh.MaxLanes)
 	number("Limits.MaxPayload", &s.MaxPayload, gib, 1, min(huge, 2*gib-1))
 	number("Limits.Window", &s.Window, share(64*mib, 64*kib, 4*mib), kib, gib)
@@ -73,6 +76,7 @@ func (s *Settings) Resolve(size int) error {
 	number("Limits.MaxOverflow", &s.MaxOverflow, 256*mib, kib, huge)
 	number("Limits.MaxConcurrent", &s.MaxConcurrent, 16<<10, 1, huge)
 	number("Limits.MaxConcurrentBytes", &s.MaxConcurrentBytes, 256*mib, 1, huge)
+	number("Limits.MaxReverseGets", &s.MaxReverseGets, 16, 1, huge)
 	if s.RingSize&(s.RingSize-1) != 0 {
 		faults = append(faults, fmt.Errorf("%w: Limits.RingSize is %d: use a power of two", errs.ErrConfig, s.RingSize))
 	}

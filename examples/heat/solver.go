@@ -1,0 +1,129 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/activemsg/activemsg/gex"
+)
+
+// checkEvery is the number of steps between tests for convergence.
+const checkEvery = 20
+
+type problem struct {
+	size, steps int
+	tolerance   float64
+}
+
+type result struct {
+	steps  int
+	change float64
+	plate  []float64 // on rank 0
+}
+
+// filled says that a neighbour has written its part of the halo for a step.
+type filled struct{ Step int64 }
+
+type solver struct {
+	problem
+	rt      *gex.Runtime
+	halo    *gex.Handler[filled]
+	arrived [2]chan struct{} // by the step's parity: a neighbour is at most one step ahead
+
+	tiles []tile    // by rank
+	refs  []gex.Ref // to their segments
+	own   tile
+	cells []float64
+	sent  gex.Event
+}
+
+func newSolver(rt *gex.Runtime, p problem) *solver {
+	s := &solver{problem: p, rt: rt, tiles: cut(p.size, rt.Size())}
+	s.own = s.tiles[rt.Rank()]
+	s.arrived = [2]chan struct{}{make(chan struct{}, 4), make(chan struct{}, 4)}
+	s.halo = gex.Handle(rt, "halo", func(_ context.Context, m gex.Message[filled]) error {
+		s.arrived[m.Header.Step%2] <- struct{}{}
+		return nil
+	})
+	return s
+}
+
+func (s *solver) solve(ctx context.Context) (r result, err error) {
+	if s.size < s.rt.Size() || s.size > 1<<16 {
+		return r, fmt.Errorf("-size is %d: use %d (the number of ranks) to 65536", s.size, s.rt.Size())
+	}
+	world := s.rt.World()
+	segment, refs, err := world.Alloc(ctx, s.own.cells()*cellSize)
+	if err != nil {
+		return r, err
+	}
+	if s.cells, err = gex.View[float64](segment.Bytes()); err != nil {
+		return r, err
+	}
+	s.refs = refs
+	s.own.heatEdges(s.cells, s.size)
+
+	down := s.rt.PeerDown(ctx)
+	for converged := false; !converged && r.steps < s.steps; {
+		change, err := s.step(ctx, r.steps, down)
+		if err != nil {
+			return r, err
+		}
+		if r.steps++; r.steps%checkEvery == 0 || r.steps == s.steps {
+			largest := []float64{change}
+			if err := gex.AllReduce(ctx, world, largest, largest, gex.Max[float64]()); err != nil {
+				return r, err
+			}
+			r.change, converged = largest[0], largest[0] <= s.tolerance
+		}
+	}
+	if s.rt.Rank() == 0 {
+		r.plate, err = s.collect(ctx, r.steps)
+	}
+	return r, err // Close frees the segment, once rank 0 has read it
+}
+
+// step computes the next state, and returns the largest change in this tile.
+// Only the rim reads the halo, so once a neighbour has our rim it may overwrite
+// the halo that we read.
+func (s *solver) step(ctx context.Context, step int, down <-chan *gex.PeerError) (change float64, err error) {
+	for _, edge := range s.own.rim() {
+		change = max(change, s.own.relax(s.cells, step, edge))
+	}
+	neighbours := 0
+	for rank, t := range s.tiles {
+		if edge, touches := s.own.facing(t); touches {
+			neighbours++
+			dst, src := t.region(s.refs[rank], step+1, edge), s.own.buffers(s.cells, step+1, edge)
+			if err := s.halo.PutNotifyAsync(ctx, dst, filled{int64(step + 1)}, src, s.sent.Local()); err != nil {
+				return 0, err
+			}
+		}
+	}
+	change = max(change, s.own.relax(s.cells, step, s.own.grow(-1)))
+	for range neighbours {
+		select {
+		case <-s.arrived[(step+1)%2]:
+		case lost, open := <-down:
+			if !open {
+				return 0, cmp.Or(ctx.Err(), gex.ErrClosed)
+			}
+			return 0, lost
+		}
+	}
+	return change, s.sent.Wait(ctx)
+}
+
+// collect gets every tile into its place in the plate.
+func (s *solver) collect(ctx context.Context, step int) ([]float64, error) {
+	plate := make([]float64, s.size*s.size)
+	for rank, t := range s.tiles {
+		block, stride, count := t.blocks(s.size)
+		dst := gex.Strided(gex.Bytes(plate[t.y0*s.size+t.x0:]), block, stride, count)
+		if err := s.rt.GetV(ctx, dst, t.region(s.refs[rank], step, t.rect)); err != nil {
+			return nil, err
+		}
+	}
+	return plate, nil
+}

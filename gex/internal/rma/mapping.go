@@ -1,0 +1,218 @@
+package rma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"slices"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/segment"
+	"github.com/activemsg/activemsg/internal/wire"
+)
+
+// service hands out segments' descriptors. The peer writes a Ref. The owner
+// writes granted, the whole segment's Ref and its file; or denied and an error.
+const (
+	service = "segment"
+	granted = 0
+	denied  = 1
+)
+
+// The steps of the hand-over, between those of package segment.
+const (
+	stepAsk     segment.Step = "ask for the peer's segment"
+	stepOffer   segment.Step = "offer the segment"
+	stepReceive segment.Step = "receive the peer's segment"
+)
+
+// maxAttempts bounds what is remembered of a peer's segments that are not mapped.
+const maxAttempts = 1024
+
+// Map maps r's segment now, bringing up the rings first if they had failed.
+func (m *Memory) Map(ctx context.Context, r segment.Ref) error {
+	if err := m.checkBlocking(ctx, r, segment.Read); err != nil {
+		return err
+	}
+	rank := int(r.Rank)
+	if !m.owns(r) && m.peers[rank].mapped.Find(r) == nil {
+		m.e.Connect(rank)
+		err := m.e.Mesh.Upgrade(ctx, rank)
+		if err == nil {
+			err = m.attach(ctx, r)
+		}
+		switch down := m.e.Down(rank); {
+		case err == nil:
+		case down != nil:
+			return down
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.Is(err, errs.ErrStaleReference):
+			return err
+		default:
+			return fmt.Errorf("%w, so rank %d serves the accesses: %w", errs.ErrNotMapped, rank, err)
+		}
+	}
+	s, _, err := m.direct(r, segment.Read)
+	if s == nil && err == nil {
+		return r.Stale()
+	}
+	if err == nil {
+		s.Unpin()
+	}
+	return err
+}
+
+// mapSoon maps r's segment in the background, if that may work and has not been tried.
+func (m *Memory) mapSoon(r segment.Ref) {
+	if !r.Shared() || m.e.State(int(r.Rank)).Transport != mesh.Shm {
+		return
+	}
+	p := &m.peers[r.Rank]
+	p.mu.Lock()
+	if len(p.attempts) >= maxAttempts {
+		p.forgetFailuresLocked()
+	}
+	_, tried := p.attempts[r.Key]
+	if tried = tried || len(p.attempts) >= maxAttempts; !tried {
+		if p.attempts == nil {
+			p.attempts = map[uint64]bool{}
+		}
+		p.attempts[r.Key] = false
+	}
+	p.mu.Unlock()
+	if !tried {
+		m.spawn(func() { m.attempt(p, r) })
+	}
+}
+
+func (m *Memory) attempt(p *peer, r segment.Ref) {
+	p.fetching.Lock()
+	err := m.attach(m.e.Context, r)
+	p.fetching.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.attempts[r.Key] = true; err == nil {
+		delete(p.attempts, r.Key)
+	}
+}
+
+func (p *peer) forgetFailuresLocked() {
+	maps.DeleteFunc(p.attempts, func(_ uint64, failed bool) bool { return failed })
+}
+
+// retry lets failed mappings be tried again, and tries rings again with the
+// peers on this host that fell back on their socket.
+func (m *Memory) retry() {
+	for rank := range m.peers {
+		p := &m.peers[rank]
+		p.mu.Lock()
+		p.forgetFailuresLocked()
+		p.mu.Unlock()
+		if m.e.Settings.Transport == mesh.Auto && m.e.State(rank).Transport == mesh.Unix && m.e.Down(rank) == nil && !p.upgrading.Swap(true) {
+			m.spawn(func() {
+				defer p.upgrading.Store(false)
+				if err := m.e.Mesh.Upgrade(m.e.Context, rank); err != nil {
+					m.e.Log.Debug("gex: a peer stays on its socket", "peer", rank, "error", err)
+				}
+			})
+		}
+	}
+}
+
+// attach fetches a segment's descriptor and maps it. Nothing is left if it fails.
+func (m *Memory) attach(ctx context.Context, r segment.Ref) error {
+	whole, file, err := m.fetch(ctx, r)
+	if err == nil {
+		defer file.Close()
+		err = m.peers[r.Rank].mapped.Attach(whole, file, m.fault)
+	}
+	// A peer that has just left is no news.
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errs.ErrStaleReference) && !errors.Is(err, errs.ErrClosed) && m.e.Down(int(r.Rank)) == nil {
+		m.count.mapFailures.Inc()
+		m.e.Log.Warn("gex: a peer's segment is not mapped, so its owner serves the accesses", "peer", r.Rank, "error", err)
+	}
+	return err
+}
+
+func (m *Memory) fetch(ctx context.Context, r segment.Ref) (whole segment.Ref, file *os.File, err error) {
+	faults := segment.Faults(m.fault)
+	var c *net.UnixConn
+	if err = faults.Do(stepAsk, func() (err error) {
+		c, err = m.e.Mesh.Open(ctx, int(r.Rank), service)
+		return err
+	}); err != nil {
+		return whole, nil, err
+	}
+	defer c.Close()
+	defer context.AfterFunc(ctx, func() { c.Close() })()
+	err = faults.Do(stepReceive, func() error {
+		if whole, err = askFor(c, r); err == nil {
+			file, err = mesh.ReceiveFile(c)
+		}
+		return err
+	})
+	return whole, file, err
+}
+
+func askFor(c io.ReadWriter, r segment.Ref) (segment.Ref, error) {
+	if _, err := c.Write(r.Append(nil)); err != nil {
+		return r, err
+	}
+	var answer [1 + segment.RefSize]byte
+	if _, err := io.ReadFull(c, answer[:1]); err != nil {
+		return r, err
+	}
+	if answer[0] != granted {
+		cause, _ := io.ReadAll(io.LimitReader(c, wire.MaxControl)) // Decode refuses a stump
+		return r, errs.Decode(cause)
+	}
+	if _, err := io.ReadFull(c, answer[1:]); err != nil {
+		return r, err
+	}
+	whole := refAt(answer[1:], 0)
+	if whole.Key != r.Key || whole.Slot() != r.Slot() {
+		return r, fmt.Errorf("%w: the owner offered another segment", errs.ErrCorrupt)
+	}
+	return whole, nil
+}
+
+// handOut is the owner's side of fetch. Its errors are the peer's to report.
+func (m *Memory) handOut(rank int, c *net.UnixConn) {
+	defer c.Close()
+	var request [segment.RefSize]byte
+	if _, err := io.ReadFull(c, request[:]); err != nil {
+		return
+	}
+	s, _, err := m.table.Pin(segment.DecodeRef(request), segment.Read)
+	var file *os.File
+	if err == nil {
+		defer s.Unpin()
+		err = segment.Faults(m.fault).Do(stepOffer, func() (err error) {
+			file, err = s.File()
+			return err
+		})
+	}
+	if err != nil {
+		_, _ = c.Write(errs.Append([]byte{denied}, fmt.Errorf("rank %d: %w", m.e.Rank, err)))
+		return
+	}
+	m.mu.Lock()
+	if !s.Retired() && !slices.Contains(m.mappers[s], rank) { // if it is, the peer will see that it is not live
+		m.mappers[s] = append(m.mappers[s], rank)
+	}
+	m.mu.Unlock()
+	if _, err := c.Write(s.Ref().Append([]byte{granted})); err == nil {
+		_ = mesh.SendFile(c, file)
+	}
+}
+
+func (m *Memory) takeFreed(from int, _ wire.Head, body []byte) error {
+	m.peers[from].mapped.Drop(refAt(body, 0))
+	return nil
+}

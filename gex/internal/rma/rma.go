@@ -1,0 +1,157 @@
+// Package rma is remote memory access: puts, gets, atomics and long messages.
+//
+// An access to memory that this rank owns or has mapped is a pin and a copy, on
+// the caller's goroutine. Any other is an op, which the owner's reader serves.
+// Mapping is only a short cut: every access works without it.
+package rma
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/segment"
+)
+
+// Memory is one rank's segments, and its accesses to everybody's.
+type Memory struct {
+	e     *engine.Engine
+	table *segment.Table
+	peers []peer
+	count counters
+
+	sinks      sync.Pool // of *putSink
+	background sync.WaitGroup
+
+	mu      sync.Mutex
+	stopped bool
+	replies map[*reply]struct{}        // gets that are being served
+	mappers map[*segment.Segment][]int // the ranks to tell when a segment is freed
+}
+
+type peer struct {
+	mapped    segment.Mappings
+	arriving  map[completion.ID]arrival // its puts that have come in part; the reader's
+	getter    getter
+	upgrading atomic.Bool
+	fetching  sync.Mutex // one descriptor at a time
+
+	mu       sync.Mutex
+	ops      map[completion.ID]*op // this rank's, that it has not answered
+	attempts map[uint64]bool       // by key: segments being mapped, and (true) those that failed to
+}
+
+// New adds remote memory to an engine that has not joined.
+func New(e *engine.Engine) *Memory {
+	m := &Memory{e: e, peers: make([]peer, e.Size), replies: map[*reply]struct{}{}, mappers: map[*segment.Segment][]int{}}
+	m.table = segment.NewTable(e.Rank, m.fault)
+	m.listen()
+	e.Dispatcher.Resolve = m.resolve
+	keep := context.AfterFunc(e.Context, m.table.Close) // for an engine that never joins
+	e.OnStart(func() {
+		keep()
+		if e.Mesh != nil {
+			e.Mesh.Serve(service, m.handOut)
+		}
+	})
+	e.OnDown(func(err *errs.PeerError, _ bool) { m.peers[err.Rank].fail(err) })
+	e.OnFlush(m.flush)
+	e.OnStop(m.stop)
+	return m
+}
+
+func (m *Memory) fault(step segment.Step) error {
+	if m.e.Ready() != nil || m.e.Faults.Step == nil {
+		return nil
+	}
+	return m.e.Faults.Step(string(step))
+}
+
+// spawn runs f on a goroutine that stop waits for, unless it is too late.
+func (m *Memory) spawn(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.stopped {
+		m.background.Go(f)
+	}
+}
+
+func (m *Memory) stop() {
+	m.mu.Lock()
+	m.stopped = true
+	m.mu.Unlock()
+	m.background.Wait()
+	for rank := range m.peers {
+		m.peers[rank].fail(errs.ErrClosed)
+	}
+	segments := m.table.List()
+	m.table.Close()
+	for _, s := range segments {
+		m.drain(s)
+	}
+}
+
+func (p *peer) fail(err error) {
+	p.mapped.Close()
+	for _, o := range p.pending() {
+		o.lose(err)
+	}
+}
+
+// check finds what is wrong with a call on r before it does anything.
+func (m *Memory) check(ctx context.Context, r segment.Ref, access segment.Access) error {
+	switch {
+	case r.Check() != nil:
+		return r.Check()
+	case uint(r.Rank) >= uint(len(m.peers)):
+		return r.Stale()
+	case access == segment.Write && r.ReadOnly() && !m.owns(r):
+		return r.Unwritable()
+	case m.e.Ready() != nil:
+		return m.e.Ready()
+	}
+	return ctx.Err()
+}
+
+// checkBlocking refuses a plain handler even where the segment happens to be
+// mapped, so that a program behaves alike on every transport.
+func (m *Memory) checkBlocking(ctx context.Context, r segment.Ref, access segment.Access) error {
+	err := m.check(ctx, r, access)
+	if err == nil && !m.owns(r) && m.e.MustNotWait() {
+		return fmt.Errorf("%w: a plain handler, a callback or Do must use the Async form for a peer's memory", errs.ErrWouldDeadlock)
+	}
+	return err
+}
+
+func (m *Memory) owns(r segment.Ref) bool { return int(r.Rank) == m.e.Rank }
+
+// direct pins a checked reference's bytes, if they are in this address space.
+// It returns no segment and no error if they are not.
+func (m *Memory) direct(r segment.Ref, access segment.Access) (*segment.Segment, []byte, error) {
+	if m.owns(r) {
+		return m.table.Pin(r, segment.Read)
+	}
+	s := m.peers[r.Rank].mapped.Find(r)
+	if s == nil {
+		m.mapSoon(r)
+		return nil, nil, nil
+	}
+	mem, err := s.Pin(r, access)
+	if err != nil && s.Retired() {
+		return nil, nil, nil // the owner may be down, which an op will say
+	}
+	return s, mem, err
+}
+
+// failed names the operation in an error, if there is one.
+func failed(verb string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("gex: %s: %w", verb, err)
+}

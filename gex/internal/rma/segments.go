@@ -1,0 +1,83 @@
+package rma
+
+import (
+	"runtime"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/segment"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// Alloc makes a segment, and gives shared memory another try wherever it failed.
+func (m *Memory) Alloc(size int, readOnly bool) (*segment.Segment, error) {
+	if m.e.Context.Err() != nil {
+		return nil, errs.ErrClosed
+	}
+	s, err := m.table.Alloc(size, readOnly)
+	if err != nil {
+		return nil, err
+	}
+	if _, unshared := s.File(); unshared != nil && runtime.GOOS == "linux" {
+		m.count.mapFailures.Inc()
+		m.e.Log.Warn("gex: peers cannot map a segment, so this rank serves their accesses", "error", unshared)
+	}
+	if m.e.Ready() == nil {
+		m.retry()
+	}
+	return s, nil
+}
+
+// Register makes a segment of buf, or counts one more use of it.
+func (m *Memory) Register(buf []byte, readOnly bool) (*segment.Segment, error) {
+	if m.e.Context.Err() != nil {
+		return nil, errs.ErrClosed
+	}
+	return m.table.Register(buf, readOnly)
+}
+
+// Free undoes one Alloc or Register. It waits for no peer.
+func (m *Memory) Free(s *segment.Segment) error {
+	ended, err := m.table.Free(s)
+	if !ended {
+		return err
+	}
+	m.drain(s)
+	m.mu.Lock()
+	mappers := m.mappers[s]
+	delete(m.mappers, s)
+	m.mu.Unlock()
+	for _, rank := range mappers {
+		_ = m.e.Peer(rank).Post(wire.NewHead(kindFreed, 0), s.Ref().Append(nil), nil, xmit.Now) // a dead peer maps nothing
+	}
+	return nil
+}
+
+// drain ends the gets that a retired segment is serving. A registered slice
+// goes back to the program, so it also sits out the copies that are under way;
+// no other pin on a slice lasts longer than one.
+func (m *Memory) drain(s *segment.Segment) {
+	if s.Pins() > 0 {
+		m.cancelReplies(s.Ref().Stale(), func(r *reply) bool { return r.segment == s })
+	}
+	for s.Registered() && s.Pins() > 0 {
+		runtime.Gosched()
+	}
+}
+
+// resolve finds a long message's payload. Its checks are those of the put that
+// came before, so a handler never runs on data that was refused.
+func (m *Memory) resolve(reference []byte) (payload []byte, release func(), err error) {
+	if len(reference) != segment.RefSize {
+		return nil, nil, errs.ErrCorrupt
+	}
+	r := segment.DecodeRef([segment.RefSize]byte(reference))
+	s, payload, err := m.table.Pin(r, segment.Access(!r.ReadOnly())) // only the owner gets this far with a read-only one
+	if err != nil {
+		return nil, nil, err
+	}
+	if s.Registered() {
+		s.Unpin() // the collector keeps it, and the handler may want to free it
+	}
+	return payload, s.Unpinner, nil
+}

@@ -1,0 +1,50 @@
+package rma
+
+import "go.uber.org/atomic"
+
+// Stats is a snapshot of a rank's remote memory.
+type Stats struct {
+	Segments, SegmentBytes int // its own, now
+	Mappings               int // of its peers' segments, now
+	MapFailures            uint64
+
+	// What this rank started: by plain loads and stores, or through the owner.
+	DirectTransfers, DirectBytes, DirectAtomics uint64
+	SentPuts, SentGets, SentBytes, SentAtomics  uint64
+	// Its long messages, by strategy.
+	LongOrdered, LongPut, LongGet uint64
+
+	// What it did for its peers.
+	Served, Refused uint64
+	ReverseGets     uint64
+	PeakReverseGets int // the most that one peer had in flight
+}
+
+type counters struct {
+	mapFailures                                 atomic.Uint64
+	directTransfers, directBytes, directAtomics atomic.Uint64
+	sentPuts, sentGets, sentBytes, sentAtomics  atomic.Uint64
+	long                                        [strategies]atomic.Uint64
+	served, refused, reverseGets                atomic.Uint64
+}
+
+// Stats returns the counters.
+func (m *Memory) Stats() Stats {
+	c := &m.count
+	s := Stats{
+		MapFailures:     c.mapFailures.Load(),
+		DirectTransfers: c.directTransfers.Load(), DirectBytes: c.directBytes.Load(), DirectAtomics: c.directAtomics.Load(),
+		SentPuts: c.sentPuts.Load(), SentGets: c.sentGets.Load(), SentBytes: c.sentBytes.Load(), SentAtomics: c.sentAtomics.Load(),
+		LongOrdered: c.long[ordered].Load(), LongPut: c.long[putFirst].Load(), LongGet: c.long[reverseGet].Load(),
+		Served: c.served.Load(), Refused: c.refused.Load(), ReverseGets: c.reverseGets.Load(),
+	}
+	for _, own := range m.table.List() {
+		s.Segments++
+		s.SegmentBytes += len(own.Bytes())
+	}
+	for rank := range m.peers {
+		s.Mappings += len(m.peers[rank].mapped.List())
+		s.PeakReverseGets = max(s.PeakReverseGets, m.peers[rank].getter.peakInFlight())
+	}
+	return s
+}

@@ -1,0 +1,59 @@
+package gex
+
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/rma"
+	"github.com/activemsg/activemsg/internal/plain"
+	"github.com/activemsg/activemsg/internal/segment"
+)
+
+// SendLong sends a long message to the owner of dst. The payload, of dst's length,
+// lands in dst; then the handler runs, in order with the pair's other messages,
+// with that memory as its Payload. Limits.MaxPayload does not apply.
+//
+// It returns when payload may be reused, and like Send never waits in a plain
+// handler. The payload may land before earlier messages are handled, and even if
+// the call fails. If only the target can tell that dst is stale, that may be
+// reported as a handler's error is.
+func (h *Handler[H]) SendLong(ctx context.Context, dst Ref, header H, payload []byte) error {
+	return h.PutNotifyAsync(ctx, dst.All(), header, whole(payload))
+}
+
+// SendLongAsync is SendLong with completions, which work as for SendAsync.
+func (h *Handler[H]) SendLongAsync(ctx context.Context, dst Ref, header H, payload []byte, done ...Completion) error {
+	return h.PutNotifyAsync(ctx, dst.All(), header, whole(payload), done...)
+}
+
+// PutNotify is SendLong for lists and strided blocks: a put, after all of which
+// the handler runs. Its Payload is the whole of the Ref that dst was made from.
+func (h *Handler[H]) PutNotify(ctx context.Context, dst Region, header H, src Buffers) error {
+	return h.PutNotifyAsync(ctx, dst, header, src)
+}
+
+// PutNotifyAsync is PutNotify with completions, which work as for SendAsync.
+func (h *Handler[H]) PutNotifyAsync(ctx context.Context, dst Region, header H, src Buffers, done ...Completion) error {
+	var room [4]completion.Watcher
+	l := rma.Long{Transfer: transfer(dst, src, segment.Write), Route: h.route}
+	return h.memory.Send(ctx, &l, plain.Bytes(&header), watch(h.route.Engine, room[:0], done))
+}
+
+// SendV is Send for a payload that is gathered from a list or from strided blocks.
+func (h *Handler[H]) SendV(ctx context.Context, to int, header H, payload Buffers) error {
+	if payload.fault != nil {
+		return h.route.NotSent(to, payload.fault)
+	}
+	return h.route.SendFrom(ctx, to, 0, plain.Bytes(&header), payload.cursor)
+}
+
+// SendVAsync is SendAsync for such a payload.
+func (h *Handler[H]) SendVAsync(ctx context.Context, to int, header H, payload Buffers, done ...Completion) error {
+	var room [4]completion.Watcher
+	watchers := watch(h.route.Engine, room[:0], done)
+	if err := h.route.NotSent(to, payload.fault); err != nil {
+		h.route.Engine.Completions.Tell(err, watchers...)
+		return err
+	}
+	return h.route.SendAsync(ctx, to, 0, plain.Bytes(&header), payload.cursor, watchers)
+}
