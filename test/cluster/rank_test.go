@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	err := map[string]func(context.Context) error{
-		"exchange": exchange, "loopback": exchange, "abort": abort, "impatient": impatient,
+		"exchange": exchange, "loopback": exchange, "abort": abort, "impatient": impatient, "survive": survive,
 	}[os.Args[2]](ctx)
 	cancel()
 	if err != nil {
