@@ -25,7 +25,7 @@ func requireGone(t *testing.T, pids []string) {
 }
 
 func TestNothingOutlivesAKilledGexrun(t *testing.T) {
-	cmd, pids, _ := startScript(t, 3, `trap "" TERM HUP; sleep 600 & echo $$ $!; wait`)
+	cmd, pids, _ := startScript(t, 3, `trap "" TERM HUP; sleep 600 & child=$!; setsid sh -c "echo $$ $child \$\$; exec sleep 600" & wait`)
 	require.NoError(t, cmd.Process.Kill())
 	_ = cmd.Wait()
 	requireGone(t, pids)

@@ -96,7 +96,7 @@ func (j *Job) run(started chan<- error) {
 	j.notices = notices
 	defer notices.Close()
 	adopting := j.options.Adopt && becomeHeir()
-	j.watchdog = startWatchdog()
+	j.watchdog = startWatchdog(notices)
 	s := newSupervisor(j, inbox, adopting)
 	started <- j.startRanks()
 	j.verdict = s.run()

@@ -3,20 +3,28 @@ package launch
 import (
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"syscall"
 )
 
 // watchdogScript keeps a list of process groups, and kills those that are on it
-// when its input ends.
+// if its input ends unannounced. Descendants that have left their group, as
+// timeout(1) does, are known by the notice pipe: they have it as descriptor 10
+// (noticeFD), and the watchdog as 3.
 const watchdogScript = `trap '' HUP INT QUIT TERM
 while read -r verb pid; do
 	case $verb in
 	add) groups="$groups -$pid " ;;
 	remove) groups="${groups%% -$pid *}${groups#* -$pid }" ;;
+	stop) exit ;;
 	esac
 done
-[ -z "$groups" ] || kill -s KILL -- $groups`
+[ -z "$groups" ] || kill -s KILL -- $groups
+[ /proc/self -ef /proc/$$ ] || exit
+for process in /proc/[0-9]*; do
+	[ $process/fd/10 -ef /proc/self/fd/3 ] && kill -s KILL ${process#/proc/}
+done`
 
 // A watchdog is a shell that kills the ranks' process groups if this process
 // dies, even of SIGKILL. Where there is no shell it is nil and does nothing.
@@ -25,9 +33,11 @@ type watchdog struct {
 	input io.WriteCloser
 }
 
-func startWatchdog() *watchdog {
+func startWatchdog(notices *os.File) *watchdog {
 	cmd := exec.Command("/bin/sh", "-c", watchdogScript, "gex-watchdog")
 	cmd.Env = []string{}
+	cmd.ExtraFiles = make([]*os.File, noticeFD-2) // closes an outer job's pipe
+	cmd.ExtraFiles[0] = notices
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of a signal to our group
 	input, err := cmd.StdinPipe()
 	if err != nil || cmd.Start() != nil {
@@ -48,7 +58,7 @@ func (w *watchdog) tell(verb string, group int) {
 
 func (w *watchdog) stop() {
 	if w != nil {
-		w.input.Close()
-		_ = w.cmd.Wait() // nothing is left on its list
+		w.tell("stop", 0)
+		_ = w.cmd.Wait() // it has nothing to report
 	}
 }
