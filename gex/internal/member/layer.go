@@ -35,7 +35,7 @@ func Attach(e *engine.Engine) *Layer {
 	// Join waits for the links, or a rank that closes at once could seem to have died.
 	e.OnJoin(func(ctx context.Context) error {
 		for _, rank := range l.Start() {
-			err := e.Wait(ctx, &e.Eased, poller.Reason{What: "a first link to", Rank: rank}, func() bool {
+			err := e.Wait(ctx, &e.Eased, poller.Reason{What: "a connection", Rank: rank}, func() bool {
 				state := e.State(rank)
 				return state.Transport != "" || state.Down != nil
 			})

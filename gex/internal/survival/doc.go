@@ -1,0 +1,3 @@
+// Package survival holds only tests: whole jobs whose ranks are killed, paused
+// and many.
+package survival

@@ -1,0 +1,109 @@
+package survival
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/gex/gextest"
+	"github.com/activemsg/activemsg/gex/internal/fault"
+)
+
+// Of 12 ranks, 3, 5, 6, 7 and 9 have no link to rank 0.
+func TestEveryRankHearsOfAnAbort(t *testing.T) {
+	const size = 12
+	gextest.EachTransport(t, func(t *testing.T, transport gextest.Option) {
+		var joined sync.WaitGroup
+		joined.Add(size)
+		gextest.Run(t, size, func(ctx context.Context, rt *gex.Runtime) error {
+			deaths := rt.PeerDown(ctx)
+			err := rt.Join(ctx)
+			joined.Done()
+			require.NoError(t, err)
+			if joined.Wait(); rt.Rank() == 0 {
+				rt.Abort(errors.New("out of coffee"))
+				return nil
+			}
+			down := <-deaths
+			assertDown(t, down, 0, "subscription")
+			assert.ErrorIs(t, down, gex.ErrAborted)
+			assert.ErrorContains(t, down, "out of coffee")
+			goOn(ctx, t, rt, 0)
+			for down := range deaths {
+				assert.Fail(t, "a clean Close is no death", down)
+			}
+			return nil
+		}, transport, deaf, limit)
+	})
+}
+
+func TestShrinkingPartOfTheJob(t *testing.T) {
+	var split sync.WaitGroup
+	split.Add(6)
+	gextest.Run(t, 6, func(ctx context.Context, rt *gex.Runtime) error {
+		endpoint := rt.Endpoint("state")
+		_, err := rt.World().Shrink(ctx)
+		assert.ErrorIs(t, err, gex.ErrNotJoined)
+		require.NoError(t, rt.Join(ctx))
+		half, err := rt.World().Split(ctx, rt.Rank()%2, -rt.Rank())
+		split.Done()
+		require.NoError(t, err)
+		assert.NoError(t, endpoint.Do(ctx, func() {
+			_, err := half.Shrink(ctx)
+			assert.ErrorIs(t, err, gex.ErrWouldDeadlock)
+		}))
+		if split.Wait(); rt.Rank() == 4 {
+			rt.Abort(nil)
+			return nil
+		}
+		half, err = half.Shrink(ctx)
+		require.NoError(t, err)
+		assert.Equal(t, [][]int{{2, 0}, {5, 3, 1}}[rt.Rank()%2], half.Ranks())
+		require.NoError(t, half.Barrier(ctx))
+		assertDown(t, rt.Barrier(ctx), 4, "the job's own team has not shrunk")
+		goOn(ctx, t, rt, 4)
+		return nil
+	}, limit)
+}
+
+func TestHandOverDenied(t *testing.T) {
+	for _, transport := range []string{"auto", "shm"} {
+		var log strings.Builder
+		config := gex.Config{Transport: transport, Logger: slog.New(slog.NewTextHandler(&log, nil))}
+		gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
+			ping := gex.HandleCall(rt, "ping", func(context.Context, gex.Message[none]) (none, []byte, error) { return none{}, nil, nil })
+			var hooks fault.Hooks
+			if rt.Rank() == 1 {
+				hooks.Step = func(string) error { return errors.New("denied by policy") }
+			}
+			require.NoError(t, rt.Join(fault.With(ctx, hooks)))
+			_, _, err := ping.Call(ctx, 1-rt.Rank(), none{}, nil)
+			if transport == "auto" {
+				return err
+			}
+			assertDown(t, err, 1-rt.Rank(), "call")
+			assert.ErrorContains(t, err, "denied by policy")
+			assert.Error(t, rt.Close(ctx))
+			return nil
+		}, gextest.Config(config), limit)
+		if transport == "auto" {
+			assert.Equal(t, 2, strings.Count(log.String(), "denied by policy"), log.String())
+		}
+	}
+}
+
+func TestBadHeartbeat(t *testing.T) {
+	_, err := gex.New(gex.Config{Heartbeat: time.Millisecond})
+	assert.ErrorIs(t, err, gex.ErrConfig)
+	t.Setenv("GEX_HEARTBEAT", "30")
+	_, err = gex.New(gex.Config{})
+	assert.ErrorContains(t, err, "GEX_HEARTBEAT")
+}

@@ -1,0 +1,200 @@
+package survival
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/gex/gextest"
+)
+
+const (
+	seedVariable = "GEX_STRESS_SEED"
+	timeVariable = "GEX_STRESS_TIME"
+)
+
+// TestStress runs jobs whose processes are paused and killed at random moments,
+// one seed after another, for GEX_STRESS_TIME or else once per transport.
+func TestStress(t *testing.T) {
+	first, _ := strconv.ParseUint(os.Getenv(seedVariable), 10, 64)
+	budget, _ := time.ParseDuration(os.Getenv(timeVariable))
+	transports := []string{"shm", "unix", "tcp"}
+	began := time.Now()
+	for seed := first; !t.Failed() && (seed < first+3 || time.Since(began) < budget); seed++ {
+		t.Run(seedVariable+"="+strconv.FormatUint(seed, 10), func(t *testing.T) {
+			t.Setenv(seedVariable, strconv.FormatUint(seed, 10)) // the ranks' processes start here
+			t.Setenv(timeVariable, "")
+			plan := newPlan(seed)
+			config := gex.Config{Transport: transports[seed%3], Limits: gex.Limits{Window: 32 << 10, BufferSize: 4 << 10, RingSize: 16 << 10, FragmentSize: 8 << 10}}
+			if plan.silence {
+				config.Heartbeat = heartbeat
+			}
+			gextest.Run(t, plan.size, func(ctx context.Context, rt *gex.Runtime) error {
+				(&trial{plan: plan, t: t, rt: rt}).run(ctx)
+				return nil
+			}, gextest.Config(config), limit, gextest.Processes(), gextest.MayFail(plan.victims...))
+		})
+	}
+}
+
+// A plan is what a seed decides for the whole job.
+type plan struct {
+	seed     uint64
+	size     int
+	saboteur int   // the survivor that sends the signals
+	victims  []int // in the order of their deaths
+	silence  bool  // the last victim is paused for good, not killed
+}
+
+func newPlan(seed uint64) plan {
+	random := rand.New(rand.NewPCG(seed, 0))
+	size := 4 + random.IntN(3)
+	order := random.Perm(size)
+	// At least two survive, to outvote a silent rank.
+	return plan{seed, size, order[0], order[1 : 2+random.IntN(size-2)], seed%8 == 7}
+}
+
+func (p plan) sabotage(t *testing.T, pids []int) {
+	random := rand.New(rand.NewPCG(p.seed, 1))
+	nap := func() { time.Sleep(time.Duration(random.IntN(30_000)) * time.Microsecond) }
+	for i, victim := range p.victims {
+		for range random.IntN(4) {
+			if rank := random.IntN(p.size); rank != p.saboteur && !slices.Contains(p.victims[:i], rank) {
+				assert.NoError(t, syscall.Kill(pids[rank], syscall.SIGSTOP))
+				nap()
+				assert.NoError(t, syscall.Kill(pids[rank], syscall.SIGCONT))
+			}
+			nap()
+		}
+		signal := syscall.SIGKILL
+		if p.silence && i == len(p.victims)-1 {
+			signal = syscall.SIGSTOP
+		}
+		time.Sleep(time.Duration(random.IntN(3000)) * time.Microsecond)
+		assert.NoError(t, syscall.Kill(pids[victim], signal))
+	}
+}
+
+// A trial is one rank's part. Between survivors, every message must arrive
+// once, whole and in order; from a victim, a prefix of them.
+type trial struct {
+	plan
+	t  *testing.T
+	rt *gex.Runtime
+
+	numbered       *gex.Handler[int]
+	echo           *gex.Method[int, int]
+	sent, received []int // by rank
+}
+
+func content(number int) []byte {
+	sizes := [...]int{0, 1, 100, 4000, 9000, 100_000, 17}
+	return bytes.Repeat([]byte{byte(number)}, sizes[number%len(sizes)])
+}
+
+func (r *trial) run(ctx context.Context) {
+	t, rt := r.t, r.rt
+	r.sent, r.received = make([]int, r.size), make([]int, r.size)
+	r.numbered = gex.Handle(rt, "numbered", func(_ context.Context, m gex.Message[int]) error {
+		assert.Equal(t, r.received[m.From], m.Header, "from rank %d", m.From)
+		assert.True(t, bytes.Equal(content(m.Header), m.Payload))
+		r.received[m.From]++
+		return nil
+	})
+	r.echo = gex.HandleCall(rt, "echo", func(_ context.Context, m gex.Message[int]) (int, []byte, error) {
+		return m.Header, content(m.Header), nil
+	})
+	pids := join(ctx, t, rt)
+	var saboteur sync.WaitGroup
+	defer saboteur.Wait()
+	// A rank enters the barrier only once it is out of join.
+	if err := rt.Barrier(ctx); rt.Rank() == r.saboteur {
+		require.NoError(t, err)
+		saboteur.Go(func() { r.sabotage(t, pids) })
+	}
+
+	random := rand.New(rand.NewPCG(r.seed, uint64(2+rt.Rank())))
+	team := rt.World()
+	for team.Size() > r.size-len(r.victims) {
+		if err := r.round(ctx, team, random); err != nil {
+			r.excuse(err)
+			team, err = team.Shrink(ctx)
+			require.NoError(t, err)
+		}
+	}
+	require.NoError(t, r.round(ctx, team, random))
+	var sent []int
+	for _, rank := range team.Ranks() {
+		sent = append(sent, r.sent[rank])
+	}
+	require.NoError(t, gex.AllToAll(ctx, team, sent, sent))
+	for i, rank := range team.Ranks() {
+		assert.Equal(t, sent[i], r.received[rank], "from rank %d", rank)
+	}
+	require.NoError(t, rt.Close(ctx))
+}
+
+// excuse accepts only an error that names a victim.
+func (r *trial) excuse(err error) {
+	if err != nil {
+		down, ok := errors.AsType[*gex.PeerError](err)
+		assert.True(r.t, ok && slices.Contains(r.victims, down.Rank), err)
+	}
+}
+
+func (r *trial) round(ctx context.Context, team *gex.Team, random *rand.Rand) error {
+	var senders sync.WaitGroup
+	for _, to := range team.Ranks() {
+		random := rand.New(rand.NewPCG(random.Uint64(), 0))
+		senders.Go(func() {
+			var err error
+			for n := random.IntN(10); n > 0 && err == nil; n-- {
+				err = r.operate(ctx, to, random)
+			}
+			r.excuse(err)
+		})
+	}
+	sums := slices.Repeat([]int{1}, 1+20_000*(team.Size()%2))
+	err := gex.AllReduce(ctx, team, sums, sums, gex.Sum[int]())
+	senders.Wait()
+	if err != nil {
+		return err
+	}
+	assert.True(r.t, slices.Equal(sums, slices.Repeat([]int{team.Size()}, len(sums))))
+	return r.rt.Quiesce(ctx)
+}
+
+func (r *trial) operate(ctx context.Context, to int, random *rand.Rand) error {
+	number := r.sent[to]
+	switch random.IntN(3) {
+	case 0:
+		r.sent[to]++
+		return r.numbered.Send(ctx, to, number, content(number))
+	case 1:
+		r.sent[to]++
+		var ev gex.Event
+		if err := r.numbered.SendAsync(ctx, to, number, content(number), ev.Local(), ev.Remote()); err != nil {
+			return err
+		}
+		return ev.Wait(ctx)
+	}
+	number = random.IntN(100)
+	answer, payload, err := r.echo.Call(ctx, to, number, nil)
+	if err == nil {
+		assert.Equal(r.t, number, answer)
+		assert.True(r.t, bytes.Equal(content(number), payload))
+	}
+	return err
+}
