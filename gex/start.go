@@ -15,7 +15,7 @@ import (
 // started is the queue of functions that Team.Start has been given.
 type started struct {
 	pending atomic.Int64
-	runner  atomic.Uintptr // the goroutine whose turn it is
+	runner  atomic.Uint64 // the goroutine whose turn it is
 	drained notify.List
 
 	mu   sync.Mutex

@@ -22,7 +22,7 @@ type Completer struct {
 
 	labels   context.Context
 	start    func() // run, bound once
-	owner    atomic.Uintptr
+	owner    atomic.Uint64
 	added    atomic.Uint64
 	finished atomic.Uint64
 
@@ -64,7 +64,10 @@ func (c *Completer) Load() (unfinished, ever uint64) {
 }
 
 // Calling says whether the caller is a callback.
-func (c *Completer) Calling() bool { return c.owner.Load() == cpu.Goroutine() }
+func (c *Completer) Calling() bool {
+	owner := c.owner.Load()
+	return owner != 0 && owner == cpu.Goroutine()
+}
 
 func (c *Completer) run() {
 	pprof.SetGoroutineLabels(c.labels)

@@ -94,7 +94,9 @@ func (p *Poller) pass(t *Turn) (progress bool) {
 	if len(p.critical) > 0 || p.refusedAnew.Load() {
 		progress = p.retry(false) || progress
 	}
-	if p.passes++; p.passes%2 == 0 && p.readSockets(t) {
+	// Sockets and rings go first in turn.
+	sockets := p.socket != nil || p.due.Len() > 0 || p.set.Signalled()
+	if p.passes++; sockets && p.passes%2 == 0 && p.readSockets(t) {
 		return true
 	}
 	for range p.hot {
@@ -107,14 +109,10 @@ func (p *Poller) pass(t *Turn) (progress bool) {
 			return true
 		}
 	}
-	return p.passes%2 == 1 && p.readSockets(t) || progress
+	return sockets && p.passes%2 == 1 && p.readSockets(t) || progress
 }
 
 func (p *Poller) readSockets(t *Turn) bool {
-	return (p.socket != nil || p.due.Len() > 0 || p.set.Signalled()) && p.readDue(t)
-}
-
-func (p *Poller) readDue(t *Turn) bool {
 	if p.due.Len() == 0 {
 		if p.socket == nil || p.manySockets || p.passes%16 == 0 || p.set.Signalled() {
 			p.look()

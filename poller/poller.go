@@ -81,7 +81,7 @@ type Poller struct {
 	cfg Config
 	set *transport.Waitset
 
-	reader   atomic.Uint64
+	reader   cpu.Word
 	wanted   atomic.Bool   // the poller, or Stop, wants a waiter to give up reading
 	vacated  chan struct{} // tells the poller that it has
 	stopping atomic.Bool
@@ -205,7 +205,7 @@ func (p *Poller) serve(t *Turn) bool {
 			runtime.Gosched() // the waiter that was woken is in this P's queue
 		}
 	}
-	p.reader.Store(nobody)
+	p.reader.Fence(nobody)
 	return false
 }
 
@@ -236,7 +236,7 @@ func (p *Poller) release() (pending bool) {
 	if p.alert.Load() != alert {
 		p.alert.Store(alert)
 	}
-	p.reader.Store(nobody)
+	p.reader.Fence(nobody)
 	// Whoever changed these while the role was held has left them to its holder.
 	return pending || p.changed.Load() || p.refusedAnew.Load() || !alert && p.interest.Load() > 0
 }

@@ -60,9 +60,11 @@ func (p *Poller) idle(s *spin) bool {
 	switch {
 	case p.socket != nil:
 		p.gate(true)
-	case !p.crowded && s.misses%128 != 0:
-		if s.misses > 128 {
+	case !p.crowded && s.misses%32 != 0:
+		if s.misses > 32 {
 			cpu.Pause()
+		} else if len(p.hot) == 1 {
+			p.hot[0].ring.Stare()
 		}
 		return true // the clock costs several passes
 	}

@@ -57,6 +57,37 @@ func newPair(p *Peer, source, target int) *Pair {
 // Peer returns the pair's peer.
 func (q *Pair) Peer() *Peer { return q.peer }
 
+// Quick is Send for the two cases that decide the rate of messages: there is
+// credit, and the message goes straight into a ring, or joins a run that is
+// about to be pushed. Otherwise it does nothing, and returns false. If h is
+// Tracked, header starts with the id.
+func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
+	p := q.peer
+	length := wire.Pad(len(header)) + len(payload)
+	size := wire.HeadSize + wire.Pad(length)
+	h = h.WithLen(length)
+	p.mu.Lock()
+	if q.spent < q.admit {
+		if q.queue.Len() == 0 {
+			sent = p.direct != nil && p.direct.Put(size, uint64(h), header, payload)
+		} else if q.active && (p.scheduled || p.pushing || p.critical) && q.last().end == openEnd {
+			if b := q.tail.Append(size); b != nil {
+				h.Put(b)
+				put(b[wire.HeadSize:], header)
+				put(b[wire.HeadSize+wire.Pad(len(header)):], payload)
+				p.stats.Queued++
+				sent = true
+			}
+		}
+	}
+	if sent {
+		q.spent += int64(size + wire.MessageOverhead)
+		p.stats.count(len(payload))
+	}
+	p.mu.Unlock()
+	return sent
+}
+
 // Send sends a message that fits in a buffer; h has no length yet, and id is
 // used if h is Tracked. Without credit it returns errs.ErrNoCredit, unless it is
 // given an Overflow to spill into.
@@ -96,10 +127,6 @@ func (q *Pair) Send(h wire.Head, id uint64, header, payload []byte, spill *Overf
 	encode(b, h, id, header)
 	put(b[start:], payload)
 	q.buffered(size, spill)
-	if mode == Now && (p.scheduled || p.pushing) {
-		p.mu.Unlock() // the common case in a burst
-		return nil
-	}
 	p.launch(mode)
 	return nil
 }

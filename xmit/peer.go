@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"go.uber.org/atomic"
-
 	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/fifo"
@@ -54,7 +52,7 @@ type Scheduler interface {
 type Peer struct {
 	Rank int
 	// Heard counts the bytes read from the rank. The receiving half keeps it.
-	Heard atomic.Uint64
+	Heard cpu.Word
 	env   *Env
 
 	mu      sync.Mutex
@@ -99,9 +97,8 @@ type Stats struct {
 	Spilled      uint64 // messages queued without credit
 }
 
+// count notes a message. Peer.Stats adds it to Sent and Messages.
 func (s *Stats) count(size int) {
-	s.Sent++
-	s.Messages++
 	s.Bytes += uint64(size)
 	s.Sizes[bits.Len32(uint32(size))]++
 }
@@ -188,7 +185,12 @@ func (p *Peer) Err() error {
 func (p *Peer) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.stats
+	s := p.stats
+	for _, n := range s.Sizes {
+		s.Messages += n
+	}
+	s.Sent += s.Messages
+	return s
 }
 
 // Drained says whether everything sent so far is with the links.

@@ -26,10 +26,12 @@ type stream struct {
 func newStream(rt *gex.Runtime, name string, peer int) *stream {
 	st := &stream{endpoint: rt.Endpoint(name), peer: peer}
 	on := gex.On(st.endpoint)
-	st.counted = gex.Handle(rt, name+"/count", st.count, on)
-	st.copied = gex.Handle(rt, name+"/copy", func(ctx context.Context, m gex.Message[uint64]) error {
+	st.counted = gex.Handle(rt, name+"/count", func(_ context.Context, m gex.Message[uint64]) error {
+		return st.count(m.Header, m.Payload)
+	}, on)
+	st.copied = gex.Handle(rt, name+"/copy", func(_ context.Context, m gex.Message[uint64]) error {
 		st.buffer = append(st.buffer[:0], m.Payload...)
-		return st.count(ctx, m)
+		return st.count(m.Header, m.Payload)
 	}, on)
 	st.confirm = gex.HandleCall(rt, name+"/confirm", func(context.Context, gex.Message[struct{}]) (tally, []byte, error) {
 		seen := st.seen
@@ -39,10 +41,10 @@ func newStream(rt *gex.Runtime, name string, peer int) *stream {
 	return st
 }
 
-func (st *stream) count(_ context.Context, m gex.Message[uint64]) error {
+func (st *stream) count(header uint64, payload []byte) error {
 	st.seen.Messages++
-	st.seen.Headers += m.Header
-	st.seen.Bytes += uint64(len(m.Payload))
+	st.seen.Headers += header
+	st.seen.Bytes += uint64(len(payload))
 	return nil
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 func TestGoroutineIsStableAndDistinct(t *testing.T) {
-	mine, other := Goroutine(), make(chan uintptr)
+	mine, other := Goroutine(), make(chan uint64)
 	go func() { other <- Goroutine() }()
 	assert.NotEqual(t, mine, <-other)
 	runtime.GC()

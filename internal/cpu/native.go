@@ -5,12 +5,12 @@ package cpu
 import "unsafe"
 
 // Goroutine returns a non-zero value that no other living goroutine has.
-func Goroutine() uintptr
+func Goroutine() uint64
 
 // Pause tells the processor that the caller is spinning.
 func Pause()
 
-// PrefetchForWrite starts to fetch the cache line at p for a later store.
+// PrefetchForWrite starts to fetch the 256 bytes at p for later stores.
 //
 //go:noescape
 func PrefetchForWrite(p unsafe.Pointer)

@@ -8,14 +8,14 @@ import (
 )
 
 // Goroutine returns a non-zero value that no other living goroutine has.
-func Goroutine() uintptr {
+func Goroutine() uint64 {
 	var buf [40]byte
-	var id uintptr
+	var id uint64
 	for _, c := range buf[len("goroutine "):runtime.Stack(buf[:], false)] {
 		if c == ' ' {
 			break
 		}
-		id = id*10 + uintptr(c-'0')
+		id = id*10 + uint64(c-'0')
 	}
 	return id
 }
@@ -23,5 +23,5 @@ func Goroutine() uintptr {
 // Pause tells the processor that the caller is spinning.
 func Pause() {}
 
-// PrefetchForWrite starts to fetch the cache line at p for a later store.
+// PrefetchForWrite starts to fetch the 256 bytes at p for later stores.
 func PrefetchForWrite(unsafe.Pointer) {}

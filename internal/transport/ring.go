@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"encoding/binary"
 	"fmt"
 	"sync/atomic"
 	"unsafe"
@@ -79,7 +80,7 @@ type Ring struct {
 	// The writer's.
 	writeClosed bool
 	limit       uint64 // chunks, and the length word after them, must end before it
-	zeroed      uint64 // every possible length word from out.pos to here is zero
+	zeroed      uint64 // every possible length word from out.pos to here is zero; at most limit
 	out         lane
 }
 
@@ -93,6 +94,12 @@ func newRing(in, out []byte, b bell, unmap func()) *Ring {
 // Read implements Link.
 func (r *Ring) Read(p []byte) (n int, err error) {
 	in := &r.in
+	if len(r.rest) == 0 {
+		if n = r.readSmall(p); n > 0 {
+			race.Acquire()
+			return n, nil
+		}
+	}
 	for {
 		if len(r.rest) == 0 {
 			length := in.length(in.pos).Load()
@@ -128,6 +135,31 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
+// readSmall takes a run of chunks of the least size, with no call for the copy.
+func (r *Ring) readSmall(p []byte) (n int) {
+	const small = chunkAlign - lengthSize
+	data, mask, pos := unsafe.Pointer(unsafe.SliceData(r.in.data)), r.in.mask, r.in.pos
+	for n+small <= len(p) {
+		chunk := unsafe.Add(data, pos&mask)
+		length := (*atomic.Uint64)(chunk).Load()
+		if length-1 >= small {
+			break
+		}
+		from, to := (*[4]uint64)(chunk), (*[small]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(p)), n))
+		binary.NativeEndian.PutUint64(to[0:], from[1])
+		binary.NativeEndian.PutUint64(to[8:], from[2])
+		binary.NativeEndian.PutUint64(to[16:], from[3])
+		if n, pos = n+int(length), pos+chunkAlign; r.idle {
+			r.idle = false
+			break
+		}
+	}
+	if r.in.pos = pos; pos-r.published > mask/8 {
+		r.publishHead()
+	}
+	return n
+}
+
 func (r *Ring) publishHead() {
 	r.published = r.in.pos
 	r.in.head.Store(r.in.pos)
@@ -143,6 +175,13 @@ func (r *Ring) Pending() bool {
 	}
 	r.idle = true
 	return false
+}
+
+// Stare watches for the next chunk, for some tens of nanoseconds at most.
+func (r *Ring) Stare() {
+	length := r.in.length(r.in.pos)
+	for i := 0; i < 64 && length.Load() == 0; i++ {
+	}
 }
 
 // Attend sets which bytes ring the bell. Bytes that came before it do not, so

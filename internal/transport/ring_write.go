@@ -1,6 +1,10 @@
 package transport
 
 import (
+	"encoding/binary"
+	"sync/atomic"
+	"unsafe"
+
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/race"
 )
@@ -9,9 +13,9 @@ const (
 	// streamChunk cuts a long Write, so that the reader copies while the writer does.
 	streamChunk = 32<<10 - lengthSize
 	// zeroAhead keeps the zeroing of length words off the path of small messages.
-	zeroAhead = 128
+	zeroAhead, zeroStep = 128, 256
 	// fetchAhead is how far before its use the writer asks for a cache line.
-	fetchAhead = 512
+	fetchAhead = 256
 )
 
 // maxChunk is small enough that a ring whose reader has caught up takes one,
@@ -53,12 +57,50 @@ func (r *Ring) Commit(n int, need Attention) {
 	if r.out.attention.Load() >= uint32(need) {
 		r.wakeReader()
 	}
-	if next := r.out.pos; r.zeroed < next+zeroAhead && next+2*zeroAhead < r.limit {
-		for ; r.zeroed < next+zeroAhead+chunkAlign; r.zeroed += chunkAlign {
-			*(*uint64)(r.out.at(r.zeroed)) = 0
-		}
-		cpu.PrefetchForWrite(r.out.at(next + fetchAhead))
+	if r.zeroed < r.out.pos+zeroAhead {
+		r.zero()
 	}
+}
+
+// Put is Reserve and an Urgent Commit for a word, a header padded to words, and
+// a payload, size bytes in all. It fails unless nothing is in the way.
+func (r *Ring) Put(size int, word uint64, header, payload []byte) bool {
+	out := &r.out
+	next := out.pos + chunkSize(size)
+	if next >= r.zeroed || (next-1)^out.pos > out.mask {
+		return false
+	}
+	chunk := out.at(out.pos)
+	binary.LittleEndian.PutUint64((*[8]byte)(unsafe.Add(chunk, lengthSize))[:], word)
+	if len(header) == 8 {
+		*(*[8]byte)(unsafe.Add(chunk, lengthSize+8)) = [8]byte(header)
+	} else {
+		copy(unsafe.Slice((*byte)(unsafe.Add(chunk, lengthSize+8)), len(header)), header)
+	}
+	if len(payload) > 0 {
+		copy(unsafe.Slice((*byte)(unsafe.Add(chunk, lengthSize+8+(len(header)+7)&^7)), len(payload)), payload)
+	}
+	race.Release()
+	(*atomic.Uint64)(chunk).Store(uint64(size))
+	if out.pos = next; out.attention.Load() != uint32(Polling) {
+		r.wakeReader()
+	}
+	if r.zeroed < next+zeroAhead {
+		r.zero()
+	}
+	return true
+}
+
+// zero clears length words ahead of their use, if the reader has passed them.
+func (r *Ring) zero() {
+	if r.zeroed+zeroStep > r.limit {
+		return
+	}
+	for pos := r.zeroed; pos < r.zeroed+zeroStep; pos += chunkAlign {
+		*(*uint64)(r.out.at(pos)) = 0
+	}
+	r.zeroed += zeroStep
+	cpu.PrefetchForWrite(r.out.at(r.zeroed + fetchAhead))
 }
 
 func (r *Ring) publish(length, size uint64) {

@@ -78,6 +78,13 @@ func NewHead(k Kind, f Flags) Head { return Head(k) | Head(f)<<8 }
 // ReadHead decodes the head at the start of b.
 func ReadHead(b []byte) Head { return Head(binary.LittleEndian.Uint64(b)) }
 
+// Split returns the head and the body of the whole record at an offset of b.
+func Split(b []byte, at int) (Head, []byte) {
+	h := ReadHead(b[at : at+HeadSize : at+HeadSize])
+	end := at + HeadSize + h.Len()
+	return h, b[at+HeadSize : end : end]
+}
+
 // Put encodes h at the start of b.
 func (h Head) Put(b []byte) { binary.LittleEndian.PutUint64(b, uint64(h)) }
 

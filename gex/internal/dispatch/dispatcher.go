@@ -55,7 +55,7 @@ type Dispatcher struct {
 // New returns a dispatcher with the default endpoint alone.
 func New(cfg Config) *Dispatcher {
 	d := &Dispatcher{cfg: cfg}
-	d.tasks.running = map[uintptr]*Handler{}
+	d.tasks.running = map[uint64]*Handler{}
 	d.endpoints.Store(&[]*Endpoint{newEndpoint(d, "")})
 	return d
 }

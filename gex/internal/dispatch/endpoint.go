@@ -41,7 +41,7 @@ type Endpoint struct {
 	labels   context.Context
 	drainer  func() // drain, bound once
 	state    atomic.Uint32
-	owner    atomic.Uintptr          // the goroutine, while it runs the program's code
+	owner    cpu.Word                // the goroutine, while it runs the program's code
 	current  atomic.Pointer[Handler] // the last to have run; nil for Do
 	slow     atomic.Bool             // its handlers run long, so the poller leaves them alone
 	summoned atomic.Bool             // the owner has a duty before the next message
@@ -66,7 +66,8 @@ type Endpoint struct {
 type batch struct {
 	flow    *Flow
 	handler *Handler
-	records []byte           // those that have not begun to run
+	records []byte
+	taken   int              // the records before it have begun to run
 	buffer  *bytepool.Buffer // holds them, unless the poller's does
 	// If large is not 0, it is the head of the one message, records is its body,
 	// or nil if it was cancelled, and size is that of its payload.

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/wire"
 )
@@ -41,7 +42,8 @@ type Handler struct {
 	servedBy   []bool // by profile
 	prefix     int    // the header's size on the wire
 
-	Messages, Bytes, Failures atomic.Uint64
+	Messages, Bytes cpu.Word // the reader's
+	Failures        atomic.Uint64
 }
 
 // Register adds a handler, unless fault or something else is wrong with it.

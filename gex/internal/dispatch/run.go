@@ -27,29 +27,23 @@ func (e *Endpoint) runBatch(b *batch) {
 		e.runLarge(b)
 		return
 	}
-	if len(b.records) == 0 {
-		b.flow.settle(0)
-		return
-	}
 	d.head = wire.ReadHead(b.records)
 	simple, last := !d.head.Has(wire.Tracked|wire.Long) && !h.Concurrent, !d.more
-	for rest := b.records; len(rest) > 0; {
-		if (e.summoned.Load() || e.Overflow.High()) && !e.pause() {
+	for flow := b.flow; ; {
+		flow.settle(0)
+		if b.taken == len(b.records) || (e.summoned.Load() || e.Overflow.High()) && !e.pause() {
 			return
 		}
-		head := wire.ReadHead(rest)
-		body := rest[wire.HeadSize : wire.HeadSize+head.Len() : wire.HeadSize+head.Len()]
-		rest = rest[head.Size():]
-		b.records = b.records[head.Size():]
-		b.flow.owed += int64(head.Size() + wire.MessageOverhead)
+		head, body := wire.Split(b.records, b.taken)
+		b.taken += head.Size()
+		flow.owed += int64(head.Size() + wire.MessageOverhead)
 		if !simple {
-			d.more = !last || len(rest) > 0
+			d.more = !last || b.taken < len(b.records)
 			e.runOne(body, nil)
 		} else if err := h.Invoke(d, body, body[h.prefix:]); err != nil {
 			d.conclude(err)
 		}
 		race.Scramble(body)
-		b.flow.settle(0)
 	}
 }
 

@@ -22,11 +22,11 @@ type tasks struct {
 	started, ended atomic.Uint64
 
 	tasksMu  sync.Mutex
-	running  map[uintptr]*Handler // by goroutine; nil for Go
-	count    int                  // of concurrent handlers
-	bytes    int                  // of their messages
-	finished atomic.Uint64        // concurrent handlers, ever
-	stuckAt  atomic.Uint64        // 1 + finished, when the cap last failed to ease
+	running  map[uint64]*Handler // by goroutine; nil for Go
+	count    int                 // of concurrent handlers
+	bytes    int                 // of their messages
+	finished atomic.Uint64       // concurrent handlers, ever
+	stuckAt  atomic.Uint64       // 1 + finished, when the cap last failed to ease
 }
 
 // InTask says whether the caller is a concurrent handler or was started with Go.

@@ -52,7 +52,7 @@ func (r *receiver) beginFragment(h wire.Head, body []byte) (err error) {
 // readRaw reads straight into the sink, if that pays. With checksums it never
 // does: the sum must be of what arrived, and others may write to the sink.
 func (r *receiver) readRaw() (total int, err error) {
-	if r.direct = false; r.left < directSize || r.sink == nil || r.checksum {
+	if r.sink == nil || r.checksum {
 		return 0, nil
 	}
 	for w := r.sink.Acquire(); w != nil; {
@@ -62,7 +62,7 @@ func (r *receiver) readRaw() (total int, err error) {
 		}
 		var n int
 		r.direct = true
-		n, err = r.read(piece)
+		n, err = r.link.Read(piece)
 		w.Skip(n)
 		total, r.left = total+n, r.left-n
 		if n < len(piece) {
@@ -150,7 +150,7 @@ func (s *partSink) Done(err error) {
 		if size, whole := r.flow.Landed(r.turn); whole {
 			r.turn.Messages++
 			r.counted++
-			r.peer.messages.Inc()
+			r.peer.messages.Add(1)
 			r.peer.bytes.Add(uint64(size))
 		}
 	}

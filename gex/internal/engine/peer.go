@@ -9,6 +9,7 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
 	"github.com/activemsg/activemsg/internal/transport"
@@ -22,9 +23,9 @@ type peer struct {
 	toldBye  atomic.Bool
 	path     atomic.Pointer[Path]
 	down     atomic.Pointer[errs.PeerError]
-	received atomic.Uint64 // messages and counted records, for quiescence
-	messages atomic.Uint64
-	bytes    atomic.Uint64 // of their payloads
+	received cpu.Word // messages and counted records, for quiescence
+	messages cpu.Word
+	bytes    cpu.Word // of their payloads
 
 	// The reader's.
 	receivers []*receiver

@@ -45,7 +45,10 @@ type receiver struct {
 	prefix  int
 }
 
-func (r *receiver) watch() { r.stop = r.e.Poller.Add(r.link, r) }
+func (r *receiver) watch() {
+	r.stop = r.e.Poller.Add(r.link, r)
+	r.link = r.e.Faults.Reader(r.link, r.peer.out.Rank)
+}
 
 // Read implements poller.Source.
 func (r *receiver) Read(t *poller.Turn) bool {
@@ -55,14 +58,16 @@ func (r *receiver) Read(t *poller.Turn) bool {
 	if r.turn != t {
 		r.turn = t
 	}
-	n, err := r.readRaw()
-	if n == 0 && err == nil && !r.direct {
+	var n int
+	var err error
+	if r.direct = false; r.left >= directSize {
+		n, err = r.readRaw()
+	}
+	if !r.direct {
 		n, err = r.readRecords()
 	}
 	if n > 0 {
 		r.peer.out.Heard.Add(uint64(n))
-	}
-	if r.counted > 0 {
 		r.peer.received.Add(r.counted)
 		r.counted = 0
 	}
@@ -77,18 +82,6 @@ func (r *receiver) Read(t *poller.Turn) bool {
 	return n > 0 || err != nil
 }
 
-func (r *receiver) read(p []byte) (int, error) {
-	hooks := &r.e.Faults
-	if hooks.Read != nil {
-		p = p[:hooks.Read(len(p))]
-	}
-	n, err := r.link.Read(p)
-	if n > 0 && hooks.Tamper != nil {
-		hooks.Tamper(r.peer.out.Rank, p[:n])
-	}
-	return n, err
-}
-
 func (r *receiver) readRecords() (int, error) {
 	// Records start aligned in the buffer as they do in the stream.
 	buf := r.turn.Buffer[-(r.left+r.padding)&7:]
@@ -97,7 +90,7 @@ func (r *receiver) readRecords() (int, error) {
 		size = glanceSize
 	}
 	kept := len(r.carry)
-	n, err := r.read(buf[kept:min(kept+size, len(buf))])
+	n, err := r.link.Read(buf[kept:min(kept+size, len(buf))])
 	if n == 0 {
 		return 0, err
 	}
@@ -171,29 +164,32 @@ func (r *receiver) takeRecords(b []byte) (int, error) {
 }
 
 func (r *receiver) takeMessages(first wire.Head, b []byte) (size int, err error) {
-	if err := r.follow(first); err != nil {
-		return 0, err
+	if first.WithLen(0) != r.route {
+		if err := r.follow(first); err != nil {
+			return 0, err
+		}
 	}
 	count, bytes := 0, 0
-	for route := r.route; len(b)-size >= wire.HeadSize; count++ {
-		h := wire.ReadHead(b[size:])
-		if h.WithLen(0) != route || h.Size() > len(b)-size {
-			break
-		}
+	for h := first; h.WithLen(0) == r.route && h.Size() <= len(b)-size; {
 		if h.Len() < r.prefix {
 			return 0, wire.Malformed(h, "it is shorter than its header")
 		}
-		size += h.Size()
-		bytes += h.Len() - r.prefix
+		// Messages of one size are the rule, and their heads are equal.
+		same, step, n := h, h.Size(), 0
+		for h == same && step <= len(b)-size {
+			n, size, h = n+1, size+step, 0
+			if size+wire.HeadSize <= len(b) {
+				h = wire.ReadHead(b[size : size+wire.HeadSize : size+wire.HeadSize])
+			}
+		}
+		count, bytes = count+n, bytes+n*(same.Len()-r.prefix)
 	}
 	r.turn.Messages += count
 	r.counted += uint64(count)
 	r.handler.Messages.Add(uint64(count))
 	r.peer.messages.Add(uint64(count))
-	if bytes > 0 {
-		r.handler.Bytes.Add(uint64(bytes))
-		r.peer.bytes.Add(uint64(bytes))
-	}
+	r.handler.Bytes.Add(uint64(bytes))
+	r.peer.bytes.Add(uint64(bytes))
 	return size, r.flow.Deliver(r.turn, r.handler, b[:size])
 }
 

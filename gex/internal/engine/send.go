@@ -16,10 +16,15 @@ import (
 // Send sends a message, and returns when payload is free again.
 func (r *Route) Send(ctx context.Context, to int, header, payload []byte) error {
 	if b := r.bound.Load(); b != nil && uint(to) < uint(len(b.pairs)) && len(payload) <= r.Inline && ctx.Err() == nil {
-		if pair := b.pairs[to].Load(); pair != nil && pair.Send(b.head, 0, header, payload, nil) == nil {
+		if pair := b.pairs[to].Load(); pair != nil && (pair.Quick(b.head, header, payload) || pair.Send(b.head, 0, header, payload, nil) == nil) {
 			return nil
 		}
 	}
+	return r.sendSlowly(ctx, to, header, payload)
+}
+
+//go:noinline
+func (r *Route) sendSlowly(ctx context.Context, to int, header, payload []byte) error {
 	return r.SendFrom(ctx, to, 0, header, gather.Slice(payload))
 }
 

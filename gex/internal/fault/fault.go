@@ -2,7 +2,11 @@
 // hooks ride on the context given to Join, so they need no public setting.
 package fault
 
-import "context"
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/internal/transport"
+)
 
 // Hooks are called from any goroutine. Each may be nil.
 type Hooks struct {
@@ -25,4 +29,29 @@ func With(ctx context.Context, h Hooks) context.Context { return context.WithVal
 func From(ctx context.Context) Hooks {
 	h, _ := ctx.Value(key{}).(Hooks)
 	return h
+}
+
+// Reader returns l as its reader sees it through the hooks.
+func (h Hooks) Reader(l transport.Link, from int) transport.Link {
+	if h.Read == nil && h.Tamper == nil {
+		return l
+	}
+	return reader{l, h, from}
+}
+
+type reader struct {
+	transport.Link
+	hooks Hooks
+	from  int
+}
+
+func (r reader) Read(p []byte) (int, error) {
+	if r.hooks.Read != nil {
+		p = p[:r.hooks.Read(len(p))]
+	}
+	n, err := r.Link.Read(p)
+	if n > 0 && r.hooks.Tamper != nil {
+		r.hooks.Tamper(r.from, p[:n])
+	}
+	return n, err
 }
