@@ -14,6 +14,7 @@ func (rt *Runtime) Stats() Stats {
 		Rank: e.Rank, Uptime: e.Clock.Now(),
 		Peers: make([]PeerStats, e.Size), Handlers: rt.handlerStats(),
 		Buffers:          BufferStats{Taken: buffers.Taken, Borrowed: buffers.Overflows, InUse: buffers.InUse},
+		Memory:           MemoryStats(rt.memory.Stats()),
 		StrayConnections: e.Job.Dropped(),
 	}
 	for rank := range s.Peers {

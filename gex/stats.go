@@ -21,6 +21,7 @@ type Stats struct {
 
 	Buffers BufferStats `json:"buffers"`
 	Poller  PollerStats `json:"poller"`
+	Memory  MemoryStats `json:"memory"`
 
 	// StrayConnections counts the connections from outside the job, all refused.
 	StrayConnections uint64 `json:"strayConnections"`
