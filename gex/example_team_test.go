@@ -1,0 +1,161 @@
+package gex_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"sync"
+
+	"github.com/activemsg/activemsg/gex"
+)
+
+// threads is a Bootstrap for ranks that are goroutines of one process.
+type threads struct {
+	rank, size int
+	data       chan []byte
+}
+
+func (b threads) Rank() int { return b.rank }
+func (b threads) Size() int { return b.size }
+
+func (b threads) Broadcast(_ context.Context, data []byte) ([]byte, error) {
+	if b.rank != 0 {
+		return <-b.data, nil
+	}
+	for range b.size - 1 {
+		b.data <- data
+	}
+	return data, nil
+}
+
+// onFourRanks stands in for gexrun -n 4.
+func onFourRanks(f func(ctx context.Context, world *gex.Team) error) {
+	ctx, data := context.Background(), make(chan []byte)
+	var wg sync.WaitGroup
+	for rank := range 4 {
+		wg.Go(func() {
+			rt, err := gex.New(gex.Config{Bootstrap: threads{rank, 4, data}})
+			if err == nil {
+				err = errors.Join(rt.Join(ctx), f(ctx, rt.World()), rt.Close(ctx))
+			}
+			if err != nil {
+				log.Fatal(err)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func ExampleAllReduce() {
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		v := []float64{1, float64(world.Rank())}
+		err := gex.AllReduce(ctx, world, v, v, gex.Sum[float64]())
+		if world.Rank() == 0 {
+			fmt.Println(v)
+		}
+		return err
+	})
+	// Output: [4 6]
+}
+
+func ExampleBroadcast() {
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		settings := make([]struct{ Steps, Seed int }, 1)
+		if world.Rank() == 0 {
+			settings[0].Steps, settings[0].Seed = 100, 42
+		}
+		err := gex.Broadcast(ctx, world, settings, 0)
+		if world.Rank() == 3 {
+			fmt.Println(settings[0])
+		}
+		return err
+	})
+	// Output: {100 42}
+}
+
+// Find the smallest value and the first rank that has it.
+func ExampleCustom() {
+	type found struct{ Value, Rank int }
+	first := gex.Custom(func(left, right found) found {
+		if right.Value < left.Value {
+			return right
+		}
+		return left
+	})
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		v := []found{{[]int{8, 3, 5, 3}[world.Rank()], world.Rank()}}
+		err := gex.Reduce(ctx, world, v, v, first, 0)
+		if world.Rank() == 0 {
+			fmt.Printf("%+v\n", v[0])
+		}
+		return err
+	})
+	// Output: {Value:3 Rank:1}
+}
+
+// Find where each rank's records start in a shared file.
+func ExampleScan() {
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		mine, end := 10*(world.Rank()+1), []int{0}
+		err := gex.Scan(ctx, world, end, []int{mine}, gex.Sum[int]())
+		fmt.Println("rank", world.Rank(), "starts at", end[0]-mine)
+		return err
+	})
+	// Unordered output:
+	// rank 0 starts at 0
+	// rank 1 starts at 10
+	// rank 2 starts at 30
+	// rank 3 starts at 60
+}
+
+// Send every key to the rank that owns it.
+func ExampleAllToAllV() {
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		parts := make([][]int, world.Size())
+		for key := range 3 * world.Rank() {
+			parts[key%world.Size()] = append(parts[key%world.Size()], key)
+		}
+		received, err := gex.AllToAllV(ctx, world, parts)
+		if world.Rank() == 0 {
+			fmt.Println(received)
+		}
+		return err
+	})
+	// Output: [[] [0] [0 4] [0 4 8]]
+}
+
+func ExampleTeam_Split() {
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		column, err := world.Split(ctx, world.Rank()%2, 0)
+		if err != nil {
+			return err
+		}
+		if column.Rank() == 0 {
+			fmt.Println(column.Ranks())
+		}
+		return errors.Join(column.Barrier(ctx), column.Free())
+	})
+	// Unordered output:
+	// [0 2]
+	// [1 3]
+}
+
+func ExampleTeam_Start() {
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		var done gex.Event
+		residual := []float64{0.25 * float64(world.Rank())}
+		world.Start(ctx, func(ctx context.Context) error {
+			return gex.AllReduce(ctx, world, residual, residual, gex.Max[float64]())
+		}, done.Local())
+
+		// Compute here, leaving residual alone.
+
+		err := done.Wait(ctx)
+		if world.Rank() == 0 {
+			fmt.Println(residual[0])
+		}
+		return err
+	})
+	// Output: 0.75
+}
