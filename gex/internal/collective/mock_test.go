@@ -156,6 +156,8 @@ func (p *mockPort) Settled() bool {
 	return p.open == 0
 }
 
+func (p *mockPort) Busy(int) bool { return !p.Settled() }
+
 func (p *mockPort) Cancel() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -2,7 +2,9 @@ package collective
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -27,7 +29,9 @@ func Attach(e *engine.Engine) *Node {
 	n := NewNode(net, e.Log, e.Rank, e.Size)
 	e.OnRecord(recordKind, func(from int, _ wire.Head, body []byte) error { return n.Receive(from, body) })
 	e.OnBulk(fragmentKind, net.takeFragment)
-	e.OnDown(func(err *errs.PeerError, clean bool) { n.PeerDown(err.Rank, err.Err, clean) })
+	e.OnDown(func(err *errs.PeerError, clean bool) {
+		n.PeerDown(err.Rank, err.Err, clean || errors.Is(err, errs.ErrDeparted) && !errors.Is(err, errs.ErrAborted))
+	})
 	e.OnStop(func() { n.Close(errs.ErrClosed) })
 	return n
 }
@@ -97,7 +101,13 @@ func (p *port) Settled() bool {
 	return true
 }
 
-func (p *port) finishOne() {
+func (p *port) Busy(peer int) bool {
+	return slices.ContainsFunc(p.pushes, func(s *push) bool { return s.to == peer && !s.finished.Load() }) ||
+		slices.ContainsFunc(p.receipts, func(r *receipt) bool { return r.from == peer && !r.finished.Load() })
+}
+
+func (p *port) finish(finished *atomic.Bool) {
+	finished.Store(true)
 	if p.open.Dec() == 0 {
 		p.Wake()
 	}
@@ -119,13 +129,15 @@ func (p *port) Cancel() {
 // A push is the xmit.Framer of its transfer.
 type push struct {
 	xmit.Transfer
-	source gather.Cursor
-	port   *port
-	ticket uint64
+	source   gather.Cursor
+	port     *port
+	to       int
+	ticket   uint64
+	finished atomic.Bool
 }
 
 func (p *port) Push(to int, ticket uint64, src []byte) {
-	s := &push{source: gather.Slice(src), port: p, ticket: ticket}
+	s := &push{source: gather.Slice(src), port: p, to: to, ticket: ticket}
 	s.Source, s.Size, s.Framer = &s.source, len(src), s
 	p.pushes = append(p.pushes, s)
 	p.open.Inc()
@@ -138,18 +150,19 @@ func (s *push) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
 
 func (s *push) Done(_ int, err error) {
 	if err == nil {
-		s.port.finishOne()
+		s.port.finish(&s.finished)
 	}
 }
 
 // A receipt is memory that a peer may fill, with fragments in any order.
 type receipt struct {
-	port    *port
-	ticket  uint64
-	from    int
-	dst     []byte
-	begun   int // bytes; the reader's
-	missing int // the same
+	port     *port
+	ticket   uint64
+	from     int
+	dst      []byte
+	begun    int // bytes; the reader's
+	missing  int // the same
+	finished atomic.Bool
 
 	mu        sync.Mutex // held while dst is written
 	cancelled bool
@@ -210,6 +223,6 @@ func (s *sink) Done(err error) {
 	}
 	if s.missing -= s.size; s.missing == 0 {
 		s.port.forget(s.receipt)
-		s.port.finishOne()
+		s.port.finish(&s.finished)
 	}
 }

@@ -55,6 +55,8 @@ type Port interface {
 	// port wakes its waiter when that becomes so. A transfer that fails because
 	// its peer is down need never finish.
 	Settled() bool
+	// Busy reports whether a transfer with one peer has not finished.
+	Busy(peer int) bool
 	// Cancel returns when no transfer uses its memory any more.
 	Cancel()
 }
@@ -187,7 +189,7 @@ func (n *Node) NewTeam(id uint64, name string, members []int) (*Team, error) {
 				return false
 			}
 			if err := t.receive(from, record); err != nil {
-				_ = t.fail(1, &errs.PeerError{Rank: from, Err: err}, nil)
+				t.fail(1, &errs.PeerError{Rank: from, Err: err})
 			}
 			return true
 		})

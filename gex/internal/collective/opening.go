@@ -21,7 +21,7 @@ type opening struct {
 	step    int    // how far the exchange has got
 	sent    bool   // that step's record has gone
 	awaited *slot
-	peer    int         // who fills awaited
+	peer    int         // the job rank that fills awaited
 	arrived func() bool // made once, since a closure for each wait would allocate
 }
 
@@ -50,9 +50,11 @@ func (o *opening) prepare(t *Team, steps []schedule.Step) {
 		}
 	}
 	o.arrived = func() bool {
-		return o.awaited.number.Load() == t.number || t.alarm.Load() && t.failure(o.peer) != nil
+		return o.awaited.number.Load() == t.number || t.fault.Load() != nil && t.failure(o.awaits) != nil
 	}
 }
+
+func (o *opening) awaits(jobRank int) bool { return jobRank == o.peer }
 
 func (t *Team) receiveSummary(from int, h header) error {
 	entered := t.state().number()
@@ -82,15 +84,15 @@ func (t *Team) swap(step *schedule.Step) (header, error) {
 	}
 	s := &t.rounds[step.Round].slots[t.record.kind()-kindOpening][t.number%2]
 	for s.number.Load() != t.number {
-		t.awaited, t.peer = s, step.Peer
+		t.awaited, t.peer = s, t.members[step.Peer]
 		err := t.port.Wait(t.ctx, t.arrived)
 		if s.number.Load() == t.number {
 			break
 		}
 		if err == nil {
-			err = t.failure(step.Peer)
+			err = t.failure(t.awaits)
 		}
-		if err != nil {
+		if err != nil && s.number.Load() != t.number {
 			t.sent = true
 			return nil, err
 		}

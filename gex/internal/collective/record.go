@@ -31,7 +31,7 @@ const (
 	kindReady                   // word: the same; body: the ticket to push it with, and its length
 	kindAsk                     // has the receiver entered this collective?
 	kindAnswer                  // flag: a presence
-	kindBroken                  // flag: a reason; word and body: see notice
+	kindBroken                  // see notice.go
 )
 
 // A header is a whole record, of at least headerSize bytes.

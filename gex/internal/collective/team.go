@@ -27,7 +27,6 @@ type Team struct {
 	// Setting the running bit of progress makes a goroutine the team's owner.
 	progress atomic.Uint64
 	fault    atomic.Pointer[fault]
-	alarm    atomic.Bool // a fault or a departure may concern the owner
 
 	// The owner's.
 	ctx       context.Context

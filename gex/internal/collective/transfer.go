@@ -36,7 +36,6 @@ type mover struct {
 	record   header
 	counts   []struct{ sent, received uint64 } // by rank
 	waiting  []transfer                        // for a note
-	peers    []int                             // with whom the port is busy
 
 	fresh atomic.Bool // notes has grown
 	// Guarded by team.mu.
@@ -65,7 +64,7 @@ func (m *mover) init(t *Team) {
 	m.team = t
 	m.plan = schedule.Plan{Machine: m, Tuning: schedule.Default(), Rank: t.rank, Size: t.Size()}
 	m.ready = func() bool {
-		return m.fresh.Load() || len(m.waiting) == 0 && t.port.Settled() || t.alarm.Load() && m.failure() != nil
+		return m.fresh.Load() || len(m.waiting) == 0 && t.port.Settled() || t.failure(m.needs) != nil
 	}
 }
 
@@ -140,7 +139,6 @@ func (m *mover) Recv(from int, s schedule.Span) {
 	var body [16]byte
 	binary.LittleEndian.PutUint64(body[:], m.team.port.Expect(m.team.members[from], data))
 	binary.LittleEndian.PutUint64(body[8:], uint64(len(data)))
-	m.peers = append(m.peers, from)
 	m.post(from, kindReady, index, body[:])
 }
 
@@ -155,29 +153,19 @@ func (m *mover) Wait() {
 		if m.match(); m.err != nil || len(m.waiting) == 0 && m.team.port.Settled() {
 			break
 		}
-		if m.team.alarm.Load() && !m.fresh.Load() {
-			m.err = m.failure()
-		}
-		if m.err == nil {
+		// A peer's notes come before its departure, so look for them afterwards.
+		if err := m.team.failure(m.needs); err != nil && !m.fresh.Load() {
+			m.err = err
+		} else {
 			m.err = m.team.port.Wait(m.team.ctx, m.ready)
 		}
 	}
-	m.waiting, m.peers = m.waiting[:0], m.peers[:0]
+	m.waiting = m.waiting[:0]
 }
 
-// failure returns why the round cannot end, if that is so.
-func (m *mover) failure() error {
-	for _, w := range m.waiting {
-		if err := m.team.failure(w.peer); err != nil {
-			return err
-		}
-	}
-	for _, peer := range m.peers {
-		if err := m.team.failure(peer); err != nil {
-			return err
-		}
-	}
-	return nil
+// needs reports whether the round waits for a job rank.
+func (m *mover) needs(jobRank int) bool {
+	return m.team.port.Busy(jobRank) || slices.ContainsFunc(m.waiting, func(w transfer) bool { return m.team.members[w.peer] == jobRank })
 }
 
 // match serves the transfers whose notes have come.
@@ -195,7 +183,6 @@ func (m *mover) match() {
 		case !fits || w.kind == kindReady && binary.LittleEndian.Uint64(ready[8:]) != uint64(len(w.data)):
 			m.err = m.team.blame(w.peer, "a transfer of the wrong length")
 		case w.kind == kindReady:
-			m.peers = append(m.peers, w.peer)
 			m.team.port.Push(m.team.members[w.peer], binary.LittleEndian.Uint64(ready[:]), w.data)
 		}
 		return found

@@ -195,6 +195,8 @@ func TestDeathFailsACollectiveOnEveryMember(t *testing.T) {
 		require.Equal(t, 2, down.Rank)
 		require.ErrorIs(t, err, gex.ErrTeamBroken)
 		requireTeamWorks(t, ctx, others)
+		_, err = rt.World().Shrink(ctx)
+		require.NoError(t, err)
 	}, gextest.Processes(), gextest.MayFail(2))
 }
 

@@ -46,7 +46,7 @@ func (c trial[T]) run(t *testing.T, ctx context.Context, team *gex.Team, random 
 	size, me, width := team.Size(), team.Rank(), int(unsafe.Sizeof(zero))
 	root, placing := random.IntN(size), random.IntN(3)
 	// The bytes of a block lie at or beside a threshold; a vector is 1 or size blocks.
-	bytes := []int{0, 8, 4096 / size / size, 256, 4096 / size, 4096, 8192, 40000}[random.IntN(8)]
+	bytes := []int{0, 8, 4096 / size / size, 256, 4096 / size, 4096, 8192, scale(40000/size, 40000)}[random.IntN(8)]
 	n := max(0, bytes/width+random.IntN(3)-1)
 	vector := n * []int{1, size}[random.IntN(2)]
 	skew := random.IntN(100)

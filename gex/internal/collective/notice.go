@@ -1,0 +1,68 @@
+package collective
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// A notice says that a team is broken. Its word is one more than the job rank
+// that is down, or zero. Its body is two bitmaps of the team, the late and the
+// silent, and then the cause as errs.Append encodes it.
+
+func (t *Team) bitmapSize() int { return min((t.Size()+7)/8, maxBody/4) }
+
+func (t *Team) notice(number uint64, cause error) header {
+	var word uint64
+	if down, ok := errors.AsType[*errs.PeerError](cause); ok {
+		word, cause = uint64(down.Rank)+1, down.Err
+	}
+	n := t.bitmapSize()
+	bitmaps := make([]byte, 2*n)
+	if absent, ok := errors.AsType[*errs.AbsentError](cause); ok {
+		for i, ranks := range [][]int{absent.Late, absent.Silent} {
+			for _, jobRank := range ranks {
+				if r, _ := t.RankOf(jobRank); r < 8*n {
+					bitmaps[i*n+r/8] |= 1 << (r % 8)
+				}
+			}
+		}
+	}
+	record := errs.Append(append(startRecord(nil, kindBroken, 0, t.id, number, word), bitmaps...), cause)
+	return record[:min(len(record), MaxRecord)]
+}
+
+func (t *Team) receiveNotice(peer int, h header) error {
+	n, body := t.bitmapSize(), h.body()
+	if len(body) < 2*n || h.word() > uint64(t.node.size) {
+		return corrupt("a malformed notice")
+	}
+	var sets [2][]int
+	for i := range sets {
+		for r, jobRank := range t.members[:min(t.Size(), 8*n)] {
+			if body[i*n+r/8]&(1<<(r%8)) != 0 {
+				sets[i] = append(sets[i], jobRank)
+			}
+		}
+	}
+	cause := errs.Decode(body[2*n:])
+	if sets[0] != nil || sets[1] != nil {
+		cause = absence{cause, &errs.AbsentError{Late: sets[0], Silent: sets[1]}}
+	}
+	if h.word() > 0 {
+		cause = &errs.PeerError{Rank: int(h.word() - 1), Err: cause}
+	} else {
+		cause = fmt.Errorf("rank %d gave up: %w", t.members[peer], cause)
+	}
+	t.fail(max(h.number(t.state().number()), 1), cause)
+	return nil
+}
+
+// absence adds an AbsentError to an error whose text already has it.
+type absence struct {
+	error
+	absent *errs.AbsentError
+}
+
+func (e absence) Unwrap() []error { return []error{e.error, e.absent} }
