@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -62,11 +63,14 @@ func TestAcrossHosts(t *testing.T) {
 		{ip6, secret(), "GEX_INTERFACE=eth0"},
 	} {
 		all := ""
-		for _, p := range n.startAll("exchange", env...) {
+		var failures error
+		for number, p := range n.startAll("exchange", env...) {
 			out, err := p.finish()
-			require.NoError(t, err, out)
-			all += out
+			if all += out; err != nil {
+				failures = errors.Join(failures, fmt.Errorf("rank %d: %w: %s", number, err, out))
+			}
 		}
+		require.NoError(t, failures, env)
 		requireExchanged(t, all, 6, 2, env...)
 	}
 }
