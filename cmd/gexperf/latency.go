@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 
@@ -65,7 +66,10 @@ func (s *session) play(ctx context.Context, n int, payload []byte) error {
 	select {
 	case err := <-r.over:
 		return err
-	case err := <-s.down:
+	case err, ok := <-s.down:
+		if !ok {
+			return cmp.Or(ctx.Err(), gex.ErrClosed)
+		}
 		return err
 	}
 }

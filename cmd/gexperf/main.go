@@ -27,19 +27,27 @@ func main() {
 	case opts.version:
 		fmt.Println(version.Line("gexperf"))
 	default:
-		if err := run(context.Background(), opts, os.Stdout); err != nil {
+		if err := run(context.Background(), opts); err != nil {
 			fmt.Fprintln(os.Stderr, "gexperf:", err)
 			os.Exit(1)
 		}
 	}
 }
 
-// run is one rank's part in the chosen tests. Rank 0 writes the results.
-func run(ctx context.Context, opts options, out io.Writer) error {
+func run(ctx context.Context, opts options) error {
 	rt, err := gex.New(gex.Config{})
 	if err != nil {
 		return err
 	}
+	if err := runTests(ctx, rt, opts, os.Stdout); err != nil {
+		rt.Abort(err)
+		return err
+	}
+	return rt.Close(ctx)
+}
+
+// runTests is one rank's part in the chosen tests. Rank 0 writes the results.
+func runTests(ctx context.Context, rt *gex.Runtime, opts options, out io.Writer) error {
 	s := newSession(rt, opts)
 	if err := rt.Join(ctx); err != nil {
 		return err
@@ -55,10 +63,8 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 			err = report.print(t, r)
 		}
 		if err != nil {
-			err = fmt.Errorf("%s: %w", t.name, err)
-			rt.Abort(err)
-			return err
+			return fmt.Errorf("%s: %w", t.name, err)
 		}
 	}
-	return rt.Close(ctx)
+	return nil
 }

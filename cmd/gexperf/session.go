@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"os"
 
 	"github.com/activemsg/activemsg/gex"
 )
@@ -38,12 +36,8 @@ func (s *session) measure(ctx context.Context, t test) (result, error) {
 		size = s.opts.size
 	}
 	value, err := t.run(s, ctx, size)
-	return result{t.name, s.transport(), s.rt.Size(), size, value, t.unit}, err
-}
-
-// transport names the way to the peer.
-func (s *session) transport() string {
-	return cmp.Or(os.Getenv("GEX_TRANSPORT"), "auto")
+	transport := s.rt.Stats().Peers[s.peer].Transport
+	return result{t.name, transport, s.rt.Size(), size, value, t.unit}, err
 }
 
 // drive runs f on rank 0, once all ranks are ready. The others serve it from
