@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/activemsg/activemsg/internal/bytepool"
@@ -31,6 +32,11 @@ const (
 	Refused        // it did not
 )
 
+// unresolved says why a Long message never reached its handler.
+type unresolved struct{ error }
+
+func (u unresolved) Unwrap() error { return u.error }
+
 func (d *Delivery) invoke(body []byte) (err error) {
 	if d.head.Has(wire.Tracked) {
 		d.id, body = wire.Word(body, 0), body[8:]
@@ -38,7 +44,7 @@ func (d *Delivery) invoke(body []byte) (err error) {
 	payload := body[d.handler.prefix:]
 	if d.head.Has(wire.Long) {
 		if payload, d.release, err = d.flow.endpoint.d.Resolve(payload); err != nil {
-			return err
+			return unresolved{err}
 		}
 	}
 	return d.handler.Invoke(d, body, payload)
@@ -55,6 +61,8 @@ func (d *Delivery) conclude(err error) {
 		d.scratch = wire.AppendWords(d.scratch[:0], d.id)
 		d.answer(wire.NewHead(wire.Ack, 0), nil)
 	case err == nil:
+	case tracked && errors.As(err, new(unresolved)):
+		d.fail(Refused, err)
 	case tracked:
 		d.fail(Failed, err)
 	default:
