@@ -36,6 +36,10 @@ type Config struct {
 	// Heartbeat (GEX_HEARTBEAT, as in "10s") is how long a peer may be silent
 	// before it is dead for good. The default is 30 s, and the minimum 100 ms.
 	Heartbeat time.Duration
+	// Watchdog (GEX_WATCHDOG, as in "1m", or "off") is how long a wait or a plain
+	// handler may make no progress before the Logger is told, once, what holds it
+	// up. The default is 10 s, and the minimum 10 ms. A negative one turns it off.
+	Watchdog time.Duration
 
 	// Rank (GEX_RANK) and Size (GEX_SIZE) place this process in a job that has no
 	// launcher. Rank counts only if Size is set.

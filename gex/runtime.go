@@ -10,17 +10,19 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/gex/internal/member"
 	"github.com/activemsg/activemsg/gex/internal/rma"
+	"github.com/activemsg/activemsg/gex/internal/watchdog"
 )
 
 // Runtime is one rank of a job. Its methods may be called from any goroutine,
 // and a process may hold several.
 type Runtime struct {
-	engine *engine.Engine
-	member *member.Layer
-	memory *rma.Memory
-	teams  *collective.Node
-	world  *Team
-	job    atomic.Pointer[job]
+	engine   *engine.Engine
+	member   *member.Layer
+	memory   *rma.Memory
+	teams    *collective.Node
+	watchdog *watchdog.Watchdog
+	world    *Team
+	job      atomic.Pointer[job]
 }
 
 // A Bootstrap connects a job to a launcher that gex does not know.
@@ -44,6 +46,9 @@ func New(cfg Config) (*Runtime, error) {
 		return nil, failed("New", err)
 	}
 	rt.member = member.Attach(e)
+	if err := rt.attachWatchdog(cfg.Watchdog); err != nil {
+		return nil, failed("New", err)
+	}
 	return rt, nil
 }
 
@@ -57,7 +62,7 @@ func (rt *Runtime) Size() int { return rt.engine.Size }
 // handlers. It also reports mistakes in this rank's registrations. Handlers may
 // run from the moment it is called. If ctx has no deadline, Join gives up after
 // five minutes; its error names the ranks that never came. It may then be retried.
-func (rt *Runtime) Join(ctx context.Context) error { return failed("Join", rt.engine.Join(ctx)) }
+func (rt *Runtime) Join(ctx context.Context) error { return failed("Join", rt.watchdog.Join(ctx)) }
 
 // LocalRanks returns, in order, the ranks that share this host, this one
 // included: those with which it can share memory, whatever the transport.

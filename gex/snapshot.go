@@ -13,9 +13,9 @@ func (rt *Runtime) Stats() Stats {
 	s := Stats{
 		Rank: e.Rank, Uptime: e.Clock.Now(),
 		Peers: make([]PeerStats, e.Size), Handlers: rt.handlerStats(),
-		Buffers:          BufferStats{Taken: buffers.Taken, Borrowed: buffers.Overflows, InUse: buffers.InUse},
-		Memory:           MemoryStats(rt.memory.Stats()),
-		StrayConnections: e.Job.Dropped(),
+		Buffers: BufferStats{Taken: buffers.Taken, Borrowed: buffers.Overflows, InUse: buffers.InUse},
+		Memory:  MemoryStats(rt.memory.Stats()),
+		Stalls:  rt.watchdog.Stalls(), StrayConnections: e.Job.Dropped(),
 	}
 	for rank := range s.Peers {
 		s.Peers[rank] = rt.peerStats(rank)
@@ -45,7 +45,7 @@ func (rt *Runtime) peerStats(rank int) PeerStats {
 		Direct: out.Messages - out.Queued - out.Fragmented, Buffered: out.Queued, Fragmented: out.Fragmented,
 		Batches: out.Batches, Fragments: out.Fragments, FragmentBytes: out.BulkBytes,
 		ImmediateWrites: out.Immediate, LinkStalls: out.Refusals, CreditStalls: out.CreditStalls, Spilled: out.Spilled,
-		PendingCompletions: rt.engine.Completions.Pending(rank),
+		LinkBytes: rt.engine.Peer(rank).Heard.Load(), PendingCompletions: rt.engine.Completions.Pending(rank),
 	}
 	if in.Down != nil {
 		s.Down = in.Down.Err.Error()
@@ -55,7 +55,7 @@ func (rt *Runtime) peerStats(rank int) PeerStats {
 
 func (rt *Runtime) handlerStats() []HandlerStats {
 	d := rt.engine.Dispatcher
-	running := d.Tasks()
+	running, times := d.Tasks(), rt.watchdog.HandlerTimes()
 	for _, endpoint := range d.Endpoints() {
 		if h, is := endpoint.Running(); is && h != nil && !h.Concurrent {
 			running[h]++
@@ -66,7 +66,7 @@ func (rt *Runtime) handlerStats() []HandlerStats {
 		if h.Invoke != nil {
 			all = append(all, HandlerStats{
 				Name: h.Name, Endpoint: h.Endpoint.Name, Received: Traffic{h.Messages.Load(), h.Bytes.Load()},
-				Failures: h.Failures.Load(), Running: running[h],
+				Failures: h.Failures.Load(), Running: running[h], Time: times[h],
 			})
 		}
 	}

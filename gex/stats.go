@@ -23,6 +23,8 @@ type Stats struct {
 	Poller  PollerStats `json:"poller"`
 	Memory  MemoryStats `json:"memory"`
 
+	// Stalls counts those that the watchdog has logged.
+	Stalls uint64 `json:"stalls"`
 	// StrayConnections counts the connections from outside the job, all refused.
 	StrayConnections uint64 `json:"strayConnections"`
 }
@@ -48,6 +50,9 @@ type PeerStats struct {
 	// Received counts it when it has arrived, before its handler runs.
 	Sent     Traffic `json:"sent,omitzero"`
 	Received Traffic `json:"received,omitzero"`
+	// LinkBytes is all that was read from the rank's links: records of every kind,
+	// heartbeats too, with their framing.
+	LinkBytes uint64 `json:"linkBytes,omitzero"`
 	// Sizes[0] counts the messages sent with no payload, and Sizes[i] those with
 	// at least 2^(i-1) bytes and fewer than 2^i. It ends with its last count.
 	Sizes []uint64 `json:"sizes,omitempty"`
@@ -89,6 +94,10 @@ type HandlerStats struct {
 	Failures uint64 `json:"failures"`
 	// Running is the number of goroutines in it now.
 	Running int `json:"running"`
+	// Time estimates how long it has run, waits included, summed over goroutines.
+	// It is sampled, every 10 ms while traffic flows and every 250 ms otherwise,
+	// so it says little of a handler that has had less than a second.
+	Time time.Duration `json:"time"`
 }
 
 // EndpointStats describes the queues of one endpoint now.

@@ -31,6 +31,8 @@ type Config struct {
 	Completer *Completer
 	// InHandler says whether the calling goroutine is in a plain handler or Do.
 	InHandler func() bool
+	// Explain, if set, says what held up a wait whose deadline has expired.
+	Explain func(Parked) string
 }
 
 // A Source is the receiving end of a link. Only the reader calls it.

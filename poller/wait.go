@@ -2,6 +2,7 @@ package poller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -34,7 +35,8 @@ func (r Reason) String() string {
 // Parked is a wait that has stopped spinning.
 type Parked struct {
 	Reason
-	Since time.Duration // on the rank's clock
+	Since    time.Duration // on the rank's clock
+	Deadline time.Time     // zero if it has none
 }
 
 // parking lists the parked waits, so that a hang can be explained.
@@ -81,7 +83,7 @@ func (p *Poller) Wait(ctx context.Context, changed *notify.List, why Reason, don
 		p.leave()
 		return nil
 	}
-	w := p.enter(why)
+	w := p.enter(ctx, why)
 	defer p.exit(w)
 	changed.Add(w.Waiter) // before leaving, so that the links are left alert
 	if reading {
@@ -156,16 +158,26 @@ func (p *Poller) park(ctx context.Context, changed *notify.List, w *parker, done
 		if changed.Remove(w.Waiter); done() {
 			return nil
 		}
-		return fmt.Errorf("waiting for %s: %w", w.Reason.String(), err)
+		return p.failure(w.Parked, err)
 	}
 }
 
-func (p *Poller) enter(why Reason) *parker {
+func (p *Poller) failure(w Parked, cause error) error {
+	if p.cfg.Explain != nil && errors.Is(cause, context.DeadlineExceeded) {
+		if account := p.cfg.Explain(w); account != "" {
+			return fmt.Errorf("waiting for %s: %w; %s", w.String(), cause, account)
+		}
+	}
+	return fmt.Errorf("waiting for %s: %w", w.String(), cause)
+}
+
+func (p *Poller) enter(ctx context.Context, why Reason) *parker {
 	w, _ := p.spareWaiters.Get().(*parker)
 	if w == nil {
 		w = &parker{Waiter: notify.NewWaiter(&p.interest)}
 	}
-	w.Parked = Parked{why, p.cfg.Clock.Now()}
+	deadline, _ := ctx.Deadline()
+	w.Parked = Parked{why, p.cfg.Clock.Now(), deadline}
 	p.parkedMu.Lock()
 	w.index = len(p.parked)
 	p.parked = append(p.parked, w)

@@ -40,6 +40,7 @@ func (q *Pair) Prepare(h wire.Head, id uint64, header []byte, size int, spill *O
 	m.Payload = m.space.Bytes[start:][:size:size]
 	p.stats.Sent++ // quiescence waits for the message from now on
 	q.buffered(whole, spill)
+	p.stats.Queued-- // it is no message before Commit
 	return m, nil
 }
 
@@ -50,6 +51,7 @@ func (m *Prepared) Commit(n int, mode Mode) error {
 	p := m.pair.peer
 	p.mu.Lock()
 	p.stats.count(n)
+	p.stats.Queued++
 	return m.end(mode)
 }
 

@@ -69,8 +69,18 @@ const (
 	maxFreed = 4096
 )
 
+// A Witness finds out what the ranks that are late for a collective do instead.
+// Neither method waits.
+type Witness interface {
+	Ask(rank int)
+	// Describe returns what is known of the ranks by now, which may be nothing.
+	Describe(ranks []int) string
+}
+
 // A Node holds the teams of one rank.
 type Node struct {
+	Witness Witness // optional; set before the first collective
+
 	net        Network
 	log        *slog.Logger
 	rank, size int

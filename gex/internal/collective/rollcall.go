@@ -192,8 +192,11 @@ func (t *Team) receiveAnswer(peer int, h header) error {
 	}
 	e.asked = false
 	e.repeats++
-	repeats := e.repeats
+	repeats, timed := e.repeats, t.watch.next != 0 && t.watch.next-time.Since(t.node.epoch) < rollCallLead
 	t.mu.Unlock()
+	if witness := t.node.Witness; witness != nil && timed && here != arrived {
+		witness.Ask(t.members[peer])
+	}
 
 	never := func(instead string) {
 		_ = t.abandon(p.number(), fmt.Errorf("%w: rank %d called %v, but rank %d %s",

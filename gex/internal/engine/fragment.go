@@ -30,6 +30,7 @@ func (r *receiver) beginFragment(h wire.Head, body []byte) (err error) {
 	if n < 0 || n > wire.MaxFragment {
 		return wire.Malformed(h, "its fragment is longer than any")
 	}
+	r.peer.fragments.Inc()
 	var sink Sink
 	switch kind, body := h.Kind(), body[wire.BulkSize:]; {
 	case kind == wire.Part:

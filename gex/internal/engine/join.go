@@ -86,7 +86,7 @@ func (e *Engine) listen(site bootstrap.Site) (card bootstrap.Card, err error) {
 		return card, err
 	}
 	e.Poller, err = poller.Start(poller.Config{
-		Clock: e.Clock, Labels: e.Context, Completer: e.completer,
+		Clock: e.Clock, Labels: e.Context, Completer: e.completer, Explain: e.Explain,
 		InHandler: func() bool { return e.Dispatcher.Current() != nil },
 	})
 	if err != nil || e.Size == 1 {

@@ -6,6 +6,7 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
 )
 
@@ -18,6 +19,9 @@ type layers struct {
 	downs   []func(err *errs.PeerError, clean bool)
 	flushes []func(ctx context.Context, rank int) error
 	stops   []func()
+
+	// Explain says what held up a wait whose deadline has expired.
+	Explain func(poller.Parked) string
 }
 
 // A RecordFunc takes a control record. It runs on the rank's reader, so it is

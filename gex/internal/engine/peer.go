@@ -18,14 +18,15 @@ import (
 
 // peer is all that this rank knows of another, or of itself.
 type peer struct {
-	out      *xmit.Peer
-	dialled  atomic.Bool // by either side
-	toldBye  atomic.Bool
-	path     atomic.Pointer[Path]
-	down     atomic.Pointer[errs.PeerError]
-	received cpu.Word // messages and counted records, for quiescence
-	messages cpu.Word
-	bytes    cpu.Word // of their payloads
+	out       *xmit.Peer
+	dialled   atomic.Bool // by either side
+	toldBye   atomic.Bool
+	path      atomic.Pointer[Path]
+	down      atomic.Pointer[errs.PeerError]
+	received  cpu.Word // messages and counted records, for quiescence
+	messages  cpu.Word
+	bytes     cpu.Word // of their payloads
+	fragments atomic.Uint64
 
 	// The reader's.
 	receivers []*receiver
@@ -48,12 +49,14 @@ type PeerState struct {
 	Down                   *errs.PeerError
 	Received               uint64 // messages and counted records
 	Messages, PayloadBytes uint64
+	Fragments              uint64
 }
 
 // State describes a rank.
 func (e *Engine) State(rank int) PeerState {
 	p := e.peers[rank]
 	s := PeerState{Dialled: p.dialled.Load(), Down: p.down.Load(), Received: p.received.Load(), Messages: p.messages.Load(), PayloadBytes: p.bytes.Load()}
+	s.Fragments = p.fragments.Load()
 	if path := p.path.Load(); path != nil {
 		s.Path = *path
 	}

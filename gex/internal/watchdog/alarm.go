@@ -1,0 +1,121 @@
+package watchdog
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/activemsg/activemsg/internal/status"
+	"github.com/activemsg/activemsg/poller"
+)
+
+// keptAlarms is how many alarms a rank remembers for the tools.
+const keptAlarms = 8
+
+// alarms makes sure that a stall is logged once.
+type alarms struct {
+	standing map[string]bool // the stalls that were logged and go on; the goroutine's
+
+	mu    sync.Mutex
+	count uint64
+	texts []string
+
+	accounts map[int]account // for deadlines, by the first rank awaited
+}
+
+func (a *alarms) latest() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.texts)
+}
+
+// Stalls returns how many stalls were logged.
+func (w *Watchdog) Stalls() uint64 {
+	w.alarms.mu.Lock()
+	defer w.alarms.mu.Unlock()
+	return w.alarms.count
+}
+
+func (w *Watchdog) raise(account string) {
+	a := &w.alarms
+	a.mu.Lock()
+	a.count++
+	a.texts = append(a.texts[max(0, len(a.texts)+1-keptAlarms):], account)
+	a.mu.Unlock()
+	w.engine.Log.Warn("gex: stalled: " + account)
+}
+
+// patrol asks ahead of deadlines, and logs the stalls that are new.
+func (w *Watchdog) patrol() {
+	e := w.engine
+	var parked []poller.Parked
+	if e.Started() {
+		parked = e.Poller.Waits()
+	}
+	now := e.Clock.Now()
+	w.askAhead(parked, now)
+	old := func(p poller.Parked) bool { return now-p.Since >= w.patience }
+	if w.patience < 0 || e.Started() && !slices.ContainsFunc(parked, old) && w.sampler.longestStint(now) < w.patience {
+		w.alarms.standing = nil
+		return
+	}
+
+	own := w.Status()
+	view := w.hearsay.view(own, w.patience*3/4, max(time.Second, w.patience/4))
+	standing := map[string]bool{}
+	for _, work := range own.Work {
+		if work.For >= w.patience {
+			if standing[work.What] = w.alarms.standing[work.What]; !standing[work.What] && own.Stuck(work, w.patience) {
+				standing[work.What] = true
+				w.raise(fmt.Sprintf("rank %d has been in %s for %s, which must not wait; gexstat -stacks shows where", e.Rank, work.What, status.Span(work.For)))
+			}
+		}
+	}
+	for _, wait := range own.Waits {
+		key := fmt.Sprint(wait.What, wait.On)
+		if wait.Link == "" {
+			key = "local work" // whose description changes as it goes
+		}
+		if wait.For < w.patience {
+			continue
+		}
+		if standing[key] = w.alarms.standing[key]; !standing[key] {
+			if account := w.judge(view, own, wait); account != "" {
+				standing[key] = true
+				w.raise(account)
+			}
+		}
+	}
+	w.alarms.standing = standing
+}
+
+// judge returns the account of a long wait, if it is this rank's to give now.
+func (w *Watchdog) judge(view *status.View, own *status.Rank, wait status.Wait) string {
+	if own.Phase == status.Joining {
+		return fmt.Sprintf("rank %d has waited in Join for %s, as not all %d ranks have come; gexstat shows those on this host", own.Rank, status.Span(wait.For), view.Size)
+	}
+	complete := true
+	ask := func(rank int) {
+		_, awaited := w.hearsay.ask(rank, w.patience/2)
+		_, absent := view.Absent[rank]
+		complete = complete && (!awaited || absent || view.Ranks[rank] != nil)
+	}
+	if wait.Team != 0 {
+		// The first member that waits asks all and speaks for all, so that a team
+		// neither links every pair nor logs the same from every rank.
+		for _, rank := range own.Members(wait) {
+			if rank == own.Rank {
+				break
+			}
+			ask(rank)
+			if other := view.Ranks[rank]; !complete || other != nil && other.Beside(own, wait) {
+				return ""
+			}
+		}
+	}
+	if !view.Stalled(own, wait, w.patience, ask) || !complete {
+		return ""
+	}
+	return view.Explain(own, wait)
+}

@@ -1,0 +1,77 @@
+package watchdog
+
+import (
+	"time"
+
+	"github.com/activemsg/activemsg/poller"
+)
+
+// An expired deadline says what the awaited ranks are doing. They are asked
+// ahead of it, or else get a short grace to answer.
+const (
+	lead     = 1500 * time.Millisecond // how long before a deadline asking starts
+	recent   = 100 * time.Millisecond  // an answer that is younger is not asked for again
+	usable   = 750 * time.Millisecond  // an answer that is older is not given
+	silence  = 250 * time.Millisecond  // a rank that takes longer does not answer
+	maxGrace = 20 * time.Millisecond   // and a twentieth of the wait at most
+	reuse    = 10 * time.Millisecond   // calls that expire together share an account
+	maxAsked = 4                       // ranks, for one wait
+)
+
+type account struct {
+	text string
+	made time.Duration
+}
+
+func (w *Watchdog) askAhead(parked []poller.Parked, now time.Duration) {
+	asked := map[int]bool{}
+	for _, p := range parked {
+		if !p.Deadline.IsZero() && !asked[p.Rank] && now-p.Since >= recent/2 && time.Until(p.Deadline) < lead {
+			ranks := first(w.awaited(p.Reason), maxAsked)
+			asked[p.Rank] = len(ranks) > 0
+			for _, rank := range ranks {
+				w.Ask(rank)
+			}
+		}
+	}
+}
+
+// Ask implements collective.Witness.
+func (w *Watchdog) Ask(rank int) { w.hearsay.ask(rank, recent) }
+
+// explain is the poller's hook for a wait whose deadline has expired.
+func (w *Watchdog) explain(p poller.Parked) string {
+	ranks := first(w.awaited(p.Reason), maxAsked)
+	waited := w.engine.Clock.Now() - p.Since
+	for _, rank := range ranks {
+		// The grace runs from the question, so a silent rank costs it only once.
+		if asked, awaited := w.hearsay.ask(rank, max(recent, min(waited, usable/2))); awaited && waited >= 20*time.Millisecond {
+			w.hearsay.await(rank, asked+min(waited/20, maxGrace))
+		}
+	}
+	return w.Describe(ranks)
+}
+
+// Describe implements collective.Witness. It does not wait.
+func (w *Watchdog) Describe(ranks []int) string {
+	if len(ranks) == 0 {
+		return ""
+	}
+	a, now := &w.alarms, w.engine.Clock.Now()
+	a.mu.Lock()
+	last, made := a.accounts[ranks[0]]
+	a.mu.Unlock()
+	if made && len(ranks) == 1 && now-last.made < reuse {
+		return last.text
+	}
+	text := w.hearsay.view(w.Status(), usable, silence).Describe(ranks)
+	if len(ranks) == 1 {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.accounts == nil {
+			a.accounts = map[int]account{}
+		}
+		a.accounts[ranks[0]] = account{text, w.engine.Clock.Now()}
+	}
+	return text
+}

@@ -1,0 +1,182 @@
+package watchdog
+
+import (
+	"maps"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/activemsg/activemsg/gex/internal/collective"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/engine"
+)
+
+const (
+	// A process computes if it uses computeTime of CPU within computeWindow. The
+	// share is small because many ranks may share a core.
+	computeTime   = 20 * time.Millisecond
+	computeWindow = time.Second
+	// fewTasks is how many concurrent handlers are cheap to count in every sample.
+	fewTasks = 64
+)
+
+// A stint is a value, and the time since which it has been seen unchanged.
+type stint[T comparable] struct {
+	value T
+	since time.Duration
+}
+
+func (s *stint[T]) see(value T, now time.Duration) (changed bool) {
+	if changed = value != s.value; changed {
+		s.value, s.since = value, now
+	}
+	return changed
+}
+
+// occupant is what runs on an endpoint.
+type occupant struct {
+	handler  *dispatch.Handler // nil for Do
+	running  bool
+	position dispatch.Position
+}
+
+// callback is the one that runs, by the number that have returned.
+type callback struct {
+	running  bool
+	returned uint64
+}
+
+// sampler learns from repeated looks how long things have lasted.
+type sampler struct {
+	engine *engine.Engine
+	teams  *collective.Node
+
+	mu        sync.Mutex
+	began     time.Duration // the latest Join
+	endpoints map[*dispatch.Endpoint]*stint[occupant]
+	callback  stint[callback]
+	events    stint[uint64]        // the sum of all that counts as progress
+	moved     time.Duration        // when any of those last changed
+	cpu       stint[time.Duration] // the process's, when the window opened
+	computed  time.Duration
+
+	sampled time.Duration
+	tasks   map[*dispatch.Handler]int
+	times   map[*dispatch.Handler]time.Duration
+}
+
+func (s *sampler) init(e *engine.Engine, teams *collective.Node) {
+	s.engine, s.teams = e, teams
+	s.endpoints, s.times = map[*dispatch.Endpoint]*stint[occupant]{}, map[*dispatch.Handler]time.Duration{}
+}
+
+func (s *sampler) begin() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.engine.Clock.Now()
+	s.began, s.moved, s.sampled = now, now, now
+	s.cpu, s.computed = stint[time.Duration]{processCPU(), now}, now-time.Hour
+}
+
+// resume makes time in which the process did not run count against nothing.
+func (s *sampler) resume() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.moved = s.engine.Clock.Now()
+	s.callback.since = s.moved
+	clear(s.endpoints)
+}
+
+// sampleHandlers charges the time since the last sample to the handlers that run
+// now. It says whether any endpoint has moved on.
+func (s *sampler) sampleHandlers(thorough bool) (moved bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.engine.Clock.Now()
+	elapsed := now - s.sampled
+	s.sampled, moved = now, s.lookLocked(now)
+	for _, o := range s.endpoints {
+		if h := o.value.handler; o.value.running && h != nil && !h.Concurrent {
+			s.times[h] += elapsed
+		}
+	}
+	if busy, _ := s.engine.Dispatcher.Load(); thorough || busy <= fewTasks {
+		s.tasks = s.engine.Dispatcher.Tasks()
+	}
+	for h, n := range s.tasks {
+		s.times[h] += elapsed * time.Duration(n)
+	}
+	return moved
+}
+
+func (s *sampler) lookLocked(now time.Duration) (moved bool) {
+	for _, e := range s.engine.Dispatcher.Endpoints() {
+		if s.endpoints[e] == nil {
+			s.endpoints[e] = new(stint[occupant])
+		}
+		h, running := e.Running()
+		moved = s.endpoints[e].see(occupant{h, running, e.Position()}, now) || moved
+	}
+	unfinished, ever := s.engine.Callbacks()
+	if moved = s.callback.see(callback{unfinished > 0, ever - unfinished}, now) || moved; moved {
+		s.moved = now
+	}
+	return moved
+}
+
+// sampleProgress returns for how long the rank has made none.
+func (s *sampler) sampleProgress() time.Duration {
+	e := s.engine
+	var events uint64
+	for rank := range e.Size {
+		if in := e.State(rank); in.Dialled {
+			out := e.Peer(rank).Stats()
+			events += in.Received + in.Fragments + out.Sent + out.Fragments
+		}
+	}
+	for _, team := range s.teams.Snapshot() {
+		events += team.Number
+	}
+	cpu := processCPU()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := e.Clock.Now()
+	if s.events.see(events, now) {
+		s.moved = now
+	}
+	if computing := cpu-s.cpu.value >= computeTime; computing || now-s.cpu.since >= computeWindow {
+		if s.cpu = (stint[time.Duration]{cpu, now}); computing {
+			s.computed = now
+		}
+	}
+	return now - s.moved
+}
+
+// longestStint returns how long a plain handler, Do or callback has been running.
+func (s *sampler) longestStint(now time.Duration) (longest time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, o := range s.endpoints {
+		if o.value.running {
+			longest = max(longest, now-o.since)
+		}
+	}
+	if s.callback.value.running {
+		longest = max(longest, now-s.callback.since)
+	}
+	return longest
+}
+
+// HandlerTimes estimates the time spent in each handler.
+func (w *Watchdog) HandlerTimes() map[*dispatch.Handler]time.Duration {
+	w.sampler.mu.Lock()
+	defer w.sampler.mu.Unlock()
+	return maps.Clone(w.sampler.times)
+}
+
+func processCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // its arguments are valid
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}

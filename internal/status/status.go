@@ -1,0 +1,139 @@
+// Package status says what the ranks of a job are doing, and why they wait. The
+// watchdog, an expired deadline, gexstat and gexrun all give its account.
+package status
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Phase is where a rank is in its life.
+type Phase string
+
+// The phases. A rank has Failed if its Join did, or if it left without quiescing.
+const (
+	Joining Phase = "joining"
+	Running Phase = "running"
+	Leaving Phase = "leaving"
+	Closed  Phase = "closed"
+	Failed  Phase = "failed"
+)
+
+// Rank is what one rank says of itself. Its JSON is what gexstat -json prints.
+type Rank struct {
+	Rank    int           `json:"rank"`
+	PID     int           `json:"pid"`
+	Host    string        `json:"host"`
+	Program string        `json:"program"`
+	Uptime  time.Duration `json:"uptime"`
+	Phase   Phase         `json:"phase"`
+	Failure string        `json:"failure,omitzero"`
+
+	// Idle is the time since it last sent, received, handled or completed
+	// anything, and Calm that since its process last computed.
+	Idle time.Duration `json:"idle"`
+	Calm time.Duration `json:"calm"`
+
+	Waits []Wait `json:"waits,omitempty"` // the oldest first
+	Work  []Work `json:"work,omitempty"`
+	Teams []Team `json:"teams,omitempty"` // those that have run a collective
+	// MoreTeams says that Teams was cut short.
+	MoreTeams bool           `json:"moreTeams,omitzero"`
+	Down      map[int]string `json:"down,omitempty"`   // why each rank that it has lost is gone
+	Alarms    []string       `json:"alarms,omitempty"` // the watchdog's latest
+
+	Sent     Traffic `json:"sent"`
+	Received Traffic `json:"received"`
+	Pending  int     `json:"pendingCompletions"`
+	Inbox    int     `json:"inboxBytes"`
+	Overflow int64   `json:"overflowBytes"`
+}
+
+// Traffic counts messages and their payloads.
+type Traffic struct {
+	Messages uint64 `json:"messages"`
+	Bytes    uint64 `json:"bytes"`
+}
+
+// A Wait stands for all the goroutines of a rank that wait for the same thing.
+type Wait struct {
+	What string `json:"what"` // "for credit", "in barrier 12"
+	// Link is the word between What and the awaited ranks, if they are to be named.
+	Link string `json:"link,omitzero"`
+	On   []int  `json:"on,omitempty"`
+	// Team is set instead of On in a collective: only its members know who is late.
+	Team       uint64        `json:"team,omitzero,string"`
+	Goroutines int           `json:"goroutines"`
+	For        time.Duration `json:"for"`
+}
+
+// Work is code of the program that the runtime is running.
+type Work struct {
+	What string `json:"what"` // `handler "put"`, "a callback"
+	// Goroutines is set for work that may wait. The rest must return promptly, and
+	// has been seen not to For so long.
+	Goroutines int           `json:"goroutines,omitzero"`
+	For        time.Duration `json:"for,omitzero"`
+}
+
+// Team says how many collectives a rank has entered on a team.
+type Team struct {
+	ID      uint64 `json:"id,string"`
+	Entered uint64 `json:"entered"`
+	Members []int  `json:"members,omitempty"` // only while it is in one
+}
+
+// Computing says whether the rank's process has used the CPU lately.
+func (r *Rank) Computing() bool { return r.Calm < 1500*time.Millisecond }
+
+func (r *Rank) team(id uint64) Team {
+	for _, t := range r.Teams {
+		if t.ID == id {
+			return t
+		}
+	}
+	return Team{}
+}
+
+// Printable escapes what a terminal would act on or hide, line ends included.
+func Printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// Span writes a duration to the precision that people read.
+func Span(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return d.Round(time.Millisecond).String()
+	case d < 10*time.Second:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+// Count writes a number in a few characters: 950, 1.2k, 34M.
+func Count(n float64) string { return scaled(n, 1000, []string{"", "k", "M", "G", "T"}) }
+
+// Bytes writes a size: 512 B, 1.5 MiB.
+func Bytes(n float64) string { return scaled(n, 1024, []string{" B", " KiB", " MiB", " GiB", " TiB"}) }
+
+func scaled(n, step float64, units []string) string {
+	for n >= step && len(units) > 1 {
+		n, units = n/step, units[1:]
+	}
+	if n >= 10 {
+		return fmt.Sprintf("%.0f%s", n, units[0])
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", n), ".0") + units[0]
+}
