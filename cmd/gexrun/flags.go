@@ -17,7 +17,9 @@ Runs PROGRAM as the ranks of one gex job on this host.
 
   -n N          number of ranks (default 1)
   -transport T  auto, shm, unix or tcp (default: $GEX_TRANSPORT, or else auto)
-  -timeout D    end the job after D, such as 30s or 5m (default: never)
+  -timeout D    after D, such as 30s or 5m, show what each rank is doing and
+                end the job (default: never)
+  -report FILE  at the end, write a page of HTML on traffic, handlers and stalls
   -tag          start each line of output with its rank, as "[2] "
   -keep-going   when a rank fails, let the others run on
   -version      print the version
@@ -37,6 +39,7 @@ type settings struct {
 	ranks     int
 	transport string
 	timeout   time.Duration
+	report    string
 	tag       bool
 	keepGoing bool
 	version   bool
@@ -59,6 +62,7 @@ func parseFlags(args []string) (s settings, err error) {
 		}
 		return nil
 	})
+	flags.StringVar(&s.report, "report", "", "")
 	flags.BoolVar(&s.tag, "tag", false, "")
 	flags.BoolVar(&s.keepGoing, "keep-going", false, "")
 	flags.BoolVar(&s.version, "version", false, "")

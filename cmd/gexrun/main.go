@@ -17,6 +17,7 @@ import (
 
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/launch"
+	"github.com/activemsg/activemsg/internal/probe"
 	"github.com/activemsg/activemsg/internal/version"
 )
 
@@ -51,8 +52,14 @@ func run(args []string) int {
 	ctx, hurry := context.WithCancel(context.Background())
 	defer hurry()
 	out := newOutput(s)
+	report, err := newReport(s)
+	if err != nil {
+		out.say(ctx, "cannot make the report: "+err.Error())
+		return exitUsage
+	}
 	options := launch.Options{
 		Ranks: s.ranks, Command: s.command, Stdin: os.Stdin, Output: out.forRank, KeepGoing: s.keepGoing, Adopt: true,
+		Env:    []string{report.env()},
 		Failed: func(f *launch.Failure) { out.say(ctx, f.Error()+"; the others keep going") },
 	}
 	if s.transport != "" {
@@ -61,20 +68,46 @@ func run(args []string) int {
 	signals := catchSignals()
 	job, err := launch.Start(options)
 	if err != nil {
+		writeReport(ctx, out, report, err)
 		return explainStart(ctx, out, err)
 	}
 	go relaySignals(signals, job, hurry)
+	report.follow(job)
 	if s.timeout > 0 {
 		time.AfterFunc(s.timeout, func() {
-			job.Stop(timeoutReport(job, s))
+			reason := timedOut(job, s)
 			hurry()
+			showRanks(ctx, out, job, report)
+			job.Stop(reason)
 		})
 	}
-	return explainEnd(ctx, out, job.Wait(ctx))
+	err = job.Wait(ctx)
+	if written := writeReport(ctx, out, report, err); !written && err == nil {
+		return 1
+	}
+	return explainEnd(ctx, out, err)
 }
 
-// timeoutReport says where the job stands. The ranks are still running.
-func timeoutReport(job *launch.Job, s settings) error {
+// showRanks says what gexstat would.
+func showRanks(ctx context.Context, out *output, job *launch.Job, report *report) {
+	began := time.Now()
+	if found := survey(context.WithoutCancel(ctx), job, out.ranks, probe.ForStats); found != nil {
+		verdict := found.View.Verdict()
+		report.take(found, began)
+		report.takeVerdict(verdict)
+		out.say(ctx, found.View.Table(nil)+"Verdict: "+verdict)
+	}
+}
+
+func writeReport(ctx context.Context, out *output, report *report, failure error) bool {
+	err := report.write(failure)
+	if err != nil {
+		out.say(ctx, "cannot write the report: "+err.Error())
+	}
+	return err == nil
+}
+
+func timedOut(job *launch.Job, s settings) error {
 	var running []int
 	for rank := range s.ranks {
 		if _, exited := job.Status(rank); !exited {

@@ -1,0 +1,168 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/activemsg/activemsg/cmd/gexrun/internal/page"
+	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/internal/launch"
+	"github.com/activemsg/activemsg/internal/probe"
+)
+
+const (
+	// Ranks are polled so that one that is killed still shows: after pollTime, or
+	// after pollRest times as long as the last poll took, if that is longer.
+	pollTime    = 250 * time.Millisecond
+	pollRest    = 20
+	slowestPoll = 10 * time.Second
+)
+
+// report gathers the ranks' counters for -report. A nil report does nothing.
+type report struct {
+	settings
+	file      *os.File
+	addr      string
+	collector *probe.Listener
+	began     time.Time
+
+	job         *launch.Job
+	stopPolling func()
+
+	mu      sync.Mutex
+	words   map[source]word
+	verdict string // at the timeout
+}
+
+// source has the job because a rank's own children inherit the collector's address.
+type source struct {
+	job  string
+	rank int
+}
+
+// word is the latest from a rank.
+type word struct {
+	*probe.Answer
+	state string
+	at    time.Time
+	last  bool // it was handed in
+}
+
+// newReport fails before the job has run, rather than after.
+func newReport(s settings) (r *report, err error) {
+	if s.report == "" {
+		return nil, nil
+	}
+	r = &report{settings: s, addr: "@gex-report-" + rand.Text(), began: time.Now(), words: map[source]word{}, stopPolling: func() {}}
+	if r.collector, err = probe.Collect(r.addr, r.takeLast); err != nil {
+		return nil, err
+	}
+	if r.file, err = os.Create(s.report); err != nil {
+		r.collector.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// env returns the ranks' variable, which is empty so that none is inherited if
+// there is no report.
+func (r *report) env() string {
+	if r == nil {
+		return probe.ReportVariable + "="
+	}
+	return probe.ReportVariable + "=" + r.addr
+}
+
+func (r *report) takeLast(a *probe.Answer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.words[source{a.Job, a.Status.Rank}] = word{a, strings.TrimSuffix(fmt.Sprint(a.Status.Phase, ": ", a.Status.Failure), ": "), time.Now(), true}
+}
+
+// take records a survey that began at a time.
+func (r *report) take(found *probe.Job, at time.Time) {
+	if r == nil || found == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for rank, a := range found.Answers {
+		// A rank answers for a moment after its last word; later, it has joined anew.
+		if old := r.words[source{a.Job, rank}]; at.After(old.at) && (!old.last || at.Sub(old.at) > time.Second) {
+			r.words[source{a.Job, rank}] = word{a, found.View.Doing(rank), at, false}
+		}
+	}
+}
+
+func (r *report) takeVerdict(verdict string) {
+	if r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.verdict = verdict
+	}
+}
+
+func (r *report) follow(job *launch.Job) {
+	if r == nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var polling sync.WaitGroup
+	polling.Go(func() {
+		for rest := pollTime / 4; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(rest):
+			}
+			began := time.Now()
+			r.take(survey(ctx, job, r.ranks, probe.ForStats), began)
+			rest = min(max(pollTime, pollRest*time.Since(began)), slowestPoll)
+		}
+	})
+	r.job, r.stopPolling = job, func() {
+		cancel()
+		polling.Wait()
+	}
+}
+
+// write writes the page of a job that has ended with failure, or nil.
+func (r *report) write(failure error) error {
+	if r == nil {
+		return nil
+	}
+	r.stopPolling()
+	r.collector.Close()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	job := page.Job{Command: r.command, Began: r.began, Took: time.Since(r.began), Verdict: r.verdict}
+	if failure != nil {
+		job.Failure = failure.Error()
+	}
+	for rank := 0; r.job != nil && rank < r.ranks; rank++ {
+		job.Ranks = append(job.Ranks, r.describe(rank))
+	}
+	var html bytes.Buffer
+	err := page.Write(&html, job)
+	if err == nil {
+		_, err = r.file.Write(html.Bytes())
+	}
+	return errors.Join(err, r.file.Close())
+}
+
+func (r *report) describe(rank int) (p page.Rank) {
+	p.Ending, _ = ending(r.job, rank)
+	w, heard := r.words[source{probe.JobName(r.job.Addr()), rank}]
+	if stats := new(gex.Stats); heard && json.Unmarshal(w.Stats, stats) == nil && len(stats.Peers) == r.ranks {
+		p.Stats, p.State, p.Alarms, p.Final, p.Seen = stats, w.state, w.Status.Alarms, w.last, w.at.Sub(r.began)
+	}
+	return p
+}
