@@ -3,6 +3,7 @@ package auth
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"slices"
 	"sync"
@@ -34,7 +35,10 @@ type Acceptor struct {
 	// Reject, if set, is told why a connection was dropped. Only an error that
 	// matches errs.ErrMismatch is known to come from a holder of the secret.
 	Reject func(from net.Addr, err error)
+	// Log, if set, is warned the first time that accepting fails.
+	Log *slog.Logger
 
+	warned  atomic.Bool
 	dropped atomic.Uint64
 	mu      sync.Mutex
 	pending []*attempt // oldest first
@@ -71,6 +75,9 @@ func (a *Acceptor) Serve(ctx context.Context, l net.Listener) {
 			return
 		}
 		if err != nil { // out of descriptors or memory, which passes
+			if a.Log != nil && !a.warned.Swap(true) {
+				a.Log.Warn("gex: cannot accept connections, so other ranks wait; if files are short, raise ulimit -n", "error", err)
+			}
 			a.shrinkTo(0)
 			time.Sleep(5 * time.Millisecond)
 			continue

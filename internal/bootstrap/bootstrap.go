@@ -173,6 +173,7 @@ func (r *round) acceptor(admit func(net.Conn, []byte)) *auth.Acceptor {
 	return &auth.Acceptor{
 		Credentials: r.site.Credentials,
 		Hello:       r.site.Job[:],
+		Log:         r.log,
 		Admit:       admit,
 		Reject:      func(net.Addr, error) { r.dropped.Inc() },
 	}

@@ -128,6 +128,7 @@ func Listen(config Config) (*Mesh, error) {
 	m.acceptor.Credentials = config.Credentials
 	m.acceptor.Hello = m.hello(request{})
 	m.acceptor.Admit = m.admit
+	m.acceptor.Log = config.Log
 	m.acceptor.Reject = func(from net.Addr, err error) {
 		config.Log.Debug("dropped a connection", "from", from, "error", err)
 	}
