@@ -89,6 +89,8 @@ func (n *engineNetwork) Contacts(visit func(rank int, heard bool)) {
 	}
 }
 
+func (n *engineNetwork) Linked(rank int) bool { return n.e.State(rank).Transport != "" }
+
 func (n *engineNetwork) Fail(rank int, err error) {
 	if errors.Is(err, errs.ErrSilent) {
 		err = explain(n.e, rank, err)

@@ -20,6 +20,8 @@ type Network interface {
 	// Contacts visits each living peer that has a link or a pending dial, and
 	// says whether any bytes have come from it since the last visit.
 	Contacts(visit func(rank int, heard bool))
+	// Linked says whether a link to rank has been made.
+	Linked(rank int) bool
 	// Fail gives rank up for good, if it is not down yet.
 	Fail(rank int, err error)
 	// Gone asks rank's host whether the process has exited. It is false if ctx
@@ -57,7 +59,8 @@ type Member struct {
 	fates      map[int]Fate // of the ranks that are down
 	news       [][]byte     // every record spread so far
 	neighbours []int
-	misses     map[int]int // beats since each contact was heard
+	leaving    map[int]bool // said to have exited, while their own link may have more to say
+	misses     map[int]int  // beats since each contact was heard
 	lastBeat   time.Time
 	doubtUntil time.Time // till then, this rank may be the one that was shut out
 	accused    bool
@@ -71,6 +74,7 @@ func New(rank, size int, heartbeat time.Duration, network Network) *Member {
 		rank: rank, size: size, heartbeat: heartbeat, network: network,
 		wake:       make(chan struct{}, 1),
 		fates:      map[int]Fate{},
+		leaving:    map[int]bool{},
 		misses:     map[int]int{},
 		agreements: map[agreementID]*agreement{},
 		rounds:     map[uint64]uint32{},

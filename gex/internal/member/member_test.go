@@ -69,6 +69,17 @@ func TestNewsOutlivesTheOverlay(t *testing.T) {
 	})
 }
 
+func TestNewsDoesNotOvertakeLastRecords(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 3, 1)
+		require.NoError(t, w.nodes[0].Receive(1, encodeNews(2, Exited, errs.ErrDeparted)))
+		time.Sleep(holdBack / 2)
+		assert.NoError(t, w.downAt(0, 2))
+		time.Sleep(holdBack)
+		assert.ErrorIs(t, w.downAt(0, 2), errs.ErrDeparted)
+	})
+}
+
 func TestSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 8, 1)

@@ -58,7 +58,19 @@ func (m *Member) hear(rank int, fate Fate, err error) {
 	if fate == Exited {
 		m.confirmExit(rank)
 	}
-	m.condemn(fate, err, rank)
+	if fate != Exited || m.isDown(rank) || !m.network.Linked(rank) {
+		m.condemn(fate, err, rank)
+	} else if !m.leaving[rank] {
+		// The link will say so too, after the rank's last records.
+		m.leaving[rank] = true
+		m.running.Go(func() {
+			select {
+			case <-time.After(holdBack):
+				m.post(func() { m.condemn(fate, err, rank) })
+			case <-m.ctx.Done():
+			}
+		})
+	}
 }
 
 // condemn gives up those of ranks that were alive, and tells everyone. It fails

@@ -141,6 +141,11 @@ func (n *node) Contacts(visit func(int, bool)) {
 	})
 }
 
+func (n *node) Linked(rank int) (linked bool) {
+	n.world.locked(func() { _, linked = n.heard[rank] })
+	return linked
+}
+
 func (n *node) Fail(rank int, err error) { n.world.locked(func() { n.drop(rank, Rejected, err) }) }
 
 func (n *node) Gone(ctx context.Context, rank int) bool {
