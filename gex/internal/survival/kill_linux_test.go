@@ -27,6 +27,10 @@ func TestKillEndsEveryWait(t *testing.T) {
 			sink := gex.Handle(rt, "sink", func(context.Context, gex.Message[none]) error { return nil })
 			echo := gex.HandleCall(rt, "echo", func(_ context.Context, m gex.Message[int]) (int, []byte, error) { return m.Header, nil, nil })
 			pids := join(ctx, t, rt)
+			memory, err := rt.Register(make([]byte, 1<<20)) // served by its owner, on every transport
+			require.NoError(t, err)
+			refs := make([]gex.Ref, rt.Size())
+			require.NoError(t, gex.AllGather(ctx, rt.World(), refs, []gex.Ref{memory.Ref()}))
 			if rt.Rank() == victim {
 				<-ctx.Done()
 				return nil
@@ -56,6 +60,8 @@ func TestKillEndsEveryWait(t *testing.T) {
 					}
 					return ev.Wait(ctx)
 				},
+				"get":          func() error { return rt.Get(ctx, make([]byte, 1<<20), refs[victim]) },
+				"put":          func() error { return rt.Put(ctx, refs[victim], make([]byte, 1<<20)) },
 				"barrier":      func() error { return rt.Barrier(ctx) },
 				"quiesce":      func() error { return rt.Quiesce(ctx) },
 				"subscription": func() error { return <-rt.PeerDown(ctx) },

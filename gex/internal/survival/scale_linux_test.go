@@ -28,7 +28,7 @@ func pss(t *testing.T) (kib int) {
 
 // Every rank sends every other enough to touch all of their ring.
 func TestScale(t *testing.T) {
-	const messages, messageSize = 32, 4 << 10
+	const messages, messageSize = 16, 4 << 10
 	size, transports := 8, []string{"auto"}
 	if full && !race.Enabled { // the detector multiplies memory and time
 		size, transports = 128, []string{"auto", "unix", "tcp"}

@@ -2,8 +2,11 @@ package survival
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"flag"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -20,33 +23,46 @@ import (
 	"github.com/activemsg/activemsg/gex/gextest"
 )
 
-const (
-	seedVariable = "GEX_STRESS_SEED"
-	timeVariable = "GEX_STRESS_TIME"
+var (
+	duration = flag.Duration("stress.time", 0, "how long to go on starting jobs; by default, there are three")
+	onlySeed = flag.Uint64("stress.seed", 0, "repeat the job with this seed")
 )
 
-// TestStress runs jobs whose processes are paused and killed at random moments,
-// one seed after another, for GEX_STRESS_TIME or else once per transport.
+// seedVariable takes a rank's process straight to its job.
+const seedVariable = "GEX_SURVIVAL_SEED"
+
+// TestStress runs jobs whose processes are paused and killed at random moments.
 func TestStress(t *testing.T) {
-	first, _ := strconv.ParseUint(os.Getenv(seedVariable), 10, 64)
-	budget, _ := time.ParseDuration(os.Getenv(timeVariable))
-	transports := []string{"shm", "unix", "tcp"}
-	began := time.Now()
-	for seed := first; !t.Failed() && (seed < first+3 || time.Since(began) < budget); seed++ {
-		t.Run(seedVariable+"="+strconv.FormatUint(seed, 10), func(t *testing.T) {
-			t.Setenv(seedVariable, strconv.FormatUint(seed, 10)) // the ranks' processes start here
-			t.Setenv(timeVariable, "")
-			plan := newPlan(seed)
-			config := gex.Config{Transport: transports[seed%3], Limits: gex.Limits{Window: 32 << 10, BufferSize: 4 << 10, RingSize: 16 << 10, FragmentSize: 8 << 10}}
-			if plan.silence {
-				config.Heartbeat = heartbeat
-			}
-			gextest.Run(t, plan.size, func(ctx context.Context, rt *gex.Runtime) error {
-				(&trial{plan: plan, t: t, rt: rt}).run(ctx)
-				return nil
-			}, gextest.Config(config), limit, gextest.Processes(), gextest.MayFail(plan.victims...))
-		})
+	inherited, _ := strconv.ParseUint(os.Getenv(seedVariable), 10, 64)
+	if seed := cmp.Or(inherited, *onlySeed); seed != 0 {
+		stress(t, seed)
+		return
 	}
+	first := uint64(1)
+	if *duration > 0 {
+		first += uint64(rand.Uint32())
+	}
+	for seed, began := first, time.Now(); !t.Failed() && (seed < first+3 || time.Since(began) < *duration); seed++ {
+		stress(t, seed)
+	}
+}
+
+func stress(t *testing.T, seed uint64) {
+	t.Run(fmt.Sprint("stress.seed=", seed), func(t *testing.T) {
+		t.Setenv(seedVariable, fmt.Sprint(seed))
+		plan := newPlan(seed)
+		config := gex.Config{
+			Transport: []string{"shm", "unix", "tcp"}[seed%3],
+			Limits:    gex.Limits{Window: 32 << 10, BufferSize: 4 << 10, RingSize: 16 << 10, FragmentSize: 8 << 10},
+		}
+		if plan.silence {
+			config.Heartbeat = heartbeat
+		}
+		gextest.Run(t, plan.size, func(ctx context.Context, rt *gex.Runtime) error {
+			(&trial{plan: plan, t: t, rt: rt}).run(ctx)
+			return nil
+		}, gextest.Config(config), limit, gextest.Processes(), gextest.MayFail(plan.victims...))
+	})
 }
 
 // A plan is what a seed decides for the whole job.
@@ -96,11 +112,14 @@ type trial struct {
 
 	numbered       *gex.Handler[int]
 	echo           *gex.Method[int, int]
-	sent, received []int // by rank
+	sent, received []int     // by rank
+	areas          []gex.Ref // by rank; each has a slot for every rank
 }
 
+const slotSize = 100_000
+
 func content(number int) []byte {
-	sizes := [...]int{0, 1, 100, 4000, 9000, 100_000, 17}
+	sizes := [...]int{0, 1, 100, 4000, 9000, slotSize, 17}
 	return bytes.Repeat([]byte{byte(number)}, sizes[number%len(sizes)])
 }
 
@@ -117,9 +136,10 @@ func (r *trial) run(ctx context.Context) {
 		return m.Header, content(m.Header), nil
 	})
 	pids := join(ctx, t, rt)
+	r.share(ctx)
 	var saboteur sync.WaitGroup
 	defer saboteur.Wait()
-	// A rank enters the barrier only once it is out of join.
+	// A rank enters the barrier only once it is set up.
 	if err := rt.Barrier(ctx); rt.Rank() == r.saboteur {
 		require.NoError(t, err)
 		saboteur.Go(func() { r.sabotage(t, pids) })
@@ -144,6 +164,27 @@ func (r *trial) run(ctx context.Context) {
 		assert.Equal(t, sent[i], r.received[rank], "from rank %d", rank)
 	}
 	require.NoError(t, rt.Close(ctx))
+}
+
+// share makes memory that peers map on even ranks, and memory that is served on odd ones.
+func (r *trial) share(ctx context.Context) {
+	area, err := r.rt.Alloc(r.size * slotSize)
+	if err == nil && r.rt.Rank()%2 == 1 {
+		area, err = r.rt.Register(make([]byte, r.size*slotSize))
+	}
+	require.NoError(r.t, err)
+	r.areas = make([]gex.Ref, r.size)
+	require.NoError(r.t, gex.AllGather(ctx, r.rt.World(), r.areas, []gex.Ref{area.Ref()}))
+}
+
+func (r *trial) putAndGet(ctx context.Context, to int, data []byte) error {
+	slot, back := r.areas[to].Slice(r.rt.Rank()*slotSize, len(data)), make([]byte, len(data))
+	err := r.rt.Put(ctx, slot, data)
+	if err == nil {
+		err = r.rt.Get(ctx, back, slot)
+	}
+	assert.True(r.t, err != nil || bytes.Equal(data, back))
+	return err
 }
 
 // excuse accepts only an error that names a victim.
@@ -178,7 +219,7 @@ func (r *trial) round(ctx context.Context, team *gex.Team, random *rand.Rand) er
 
 func (r *trial) operate(ctx context.Context, to int, random *rand.Rand) error {
 	number := r.sent[to]
-	switch random.IntN(3) {
+	switch random.IntN(4) {
 	case 0:
 		r.sent[to]++
 		return r.numbered.Send(ctx, to, number, content(number))
@@ -189,6 +230,8 @@ func (r *trial) operate(ctx context.Context, to int, random *rand.Rand) error {
 			return err
 		}
 		return ev.Wait(ctx)
+	case 2:
+		return r.putAndGet(ctx, to, content(random.IntN(100)))
 	}
 	number = random.IntN(100)
 	answer, payload, err := r.echo.Call(ctx, to, number, nil)
