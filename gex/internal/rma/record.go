@@ -85,20 +85,19 @@ func refAt(body []byte, word int) segment.Ref {
 	return segment.DecodeRef([segment.RefSize]byte(body[8*word:]))
 }
 
-// listen routes the records.
-func (m *Memory) listen() {
-	e := m.e
-	e.OnBulk(kindPut, m.beginPut)
-	e.OnBulk(kindData, m.beginData)
-	e.OnRecord(kindPut, inline(requestSize, m.beginPut))
-	e.OnRecord(kindData, inline(dataSize, m.beginData))
-	e.OnRecord(kindGet, m.serveGet)
-	e.OnRecord(kindPutCut, sized(2*8, m.cutPut))
-	e.OnRecord(kindGetStop, sized(8, m.stopGet))
-	e.OnRecord(kindAtomic, sized(5*8+segment.RefSize, m.serveAtomic))
-	e.OnRecord(kindPull, sized(8+2*segment.RefSize, m.servePull))
-	e.OnRecord(kindAnswer, m.takeAnswer)
-	e.OnRecord(kindFreed, sized(segment.RefSize, m.takeFreed))
+// takers says who takes each kind of record that is not bulk.
+func (m *Memory) takers() map[wire.Kind]engine.RecordFunc {
+	return map[wire.Kind]engine.RecordFunc{
+		kindPut:     inline(requestSize, m.beginPut),
+		kindPutCut:  sized(2*8, m.cutPut),
+		kindGet:     m.serveGet,
+		kindGetStop: sized(8, m.stopGet),
+		kindData:    inline(dataSize, m.beginData),
+		kindAtomic:  sized(5*8+segment.RefSize, m.serveAtomic),
+		kindPull:    sized(8+2*segment.RefSize, m.servePull),
+		kindAnswer:  m.takeAnswer,
+		kindFreed:   sized(segment.RefSize, m.takeFreed),
+	}
 }
 
 func sized(size int, take engine.RecordFunc) engine.RecordFunc {

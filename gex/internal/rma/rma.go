@@ -50,7 +50,11 @@ type peer struct {
 func New(e *engine.Engine) *Memory {
 	m := &Memory{e: e, peers: make([]peer, e.Size), replies: map[*reply]struct{}{}, mappers: map[*segment.Segment][]int{}}
 	m.table = segment.NewTable(e.Rank, m.fault)
-	m.listen()
+	for kind, take := range m.takers() {
+		e.OnRecord(kind, take)
+	}
+	e.OnBulk(kindPut, m.beginPut)
+	e.OnBulk(kindData, m.beginData)
 	e.Dispatcher.Resolve = m.resolve
 	keep := context.AfterFunc(e.Context, m.table.Close) // for an engine that never joins
 	e.OnStart(func() {

@@ -1,0 +1,99 @@
+package gex_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+
+	"github.com/activemsg/activemsg/gex"
+)
+
+// With no launcher these examples are jobs of one rank, whose neighbour is itself.
+func withRuntime(before func(*gex.Runtime), run func(context.Context, *gex.Runtime) error) {
+	ctx := context.Background()
+	rt, err := gex.New(gex.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if before != nil {
+		before(rt)
+	}
+	if err = rt.Join(ctx); err == nil {
+		err = run(ctx, rt)
+	}
+	if err = errors.Join(err, rt.Close(ctx)); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleRuntime_Put() {
+	withRuntime(nil, func(ctx context.Context, rt *gex.Runtime) error {
+		segment, refs, err := rt.World().Alloc(ctx, 4*8)
+		if err != nil {
+			return err
+		}
+		next := refs[(rt.Rank()+1)%rt.Size()]
+		if err := rt.Put(ctx, next.Slice(8, 16), gex.Bytes([]float64{1.5, 2.5})); err != nil {
+			return err
+		}
+		if err := rt.Barrier(ctx); err != nil { // now this rank's own segment has been written too
+			return err
+		}
+		cells, err := gex.View[float64](segment.Bytes())
+		fmt.Println(cells)
+		return err
+	})
+	// Output: [0 1.5 2.5 0]
+}
+
+func ExampleRuntime_GetV() {
+	withRuntime(nil, func(ctx context.Context, rt *gex.Runtime) error {
+		matrix, err := rt.Register([]byte("abcd"+"efgh"+"ijkl"), gex.ReadOnly())
+		if err != nil {
+			return err
+		}
+		column := make([]byte, 3)
+		err = rt.GetV(ctx, gex.List(column), matrix.Ref().Slice(1, 11).Strided(1, 4, 3))
+		fmt.Println(string(column))
+		return errors.Join(err, matrix.Free())
+	})
+	// Output: bfj
+}
+
+func ExampleHandler_SendLong() {
+	var arrived *gex.Handler[int32]
+	withRuntime(func(rt *gex.Runtime) {
+		arrived = gex.Handle(rt, "arrived", func(_ context.Context, m gex.Message[int32]) error {
+			fmt.Printf("block %d is in place: %s\n", m.Header, m.Payload)
+			return nil
+		})
+	}, func(ctx context.Context, rt *gex.Runtime) error {
+		_, refs, err := rt.World().Alloc(ctx, 1<<20)
+		if err != nil {
+			return err
+		}
+		return arrived.SendLong(ctx, refs[(rt.Rank()+1)%rt.Size()].Slice(4096, 5), 1, []byte("hello"))
+	})
+	// Output: block 1 is in place: hello
+}
+
+func ExampleAtomics() {
+	withRuntime(nil, func(ctx context.Context, rt *gex.Runtime) error {
+		_, refs, err := rt.World().Alloc(ctx, 8)
+		if err != nil {
+			return err
+		}
+		tickets := gex.AtomicsAt[int64](rt, refs[0])
+		for {
+			task, err := tickets.Add(ctx, 0, 1)
+			if err != nil || task >= 2 {
+				return err
+			}
+			fmt.Println("task", task)
+		}
+	})
+	// Output:
+	// task 0
+	// task 1
+}

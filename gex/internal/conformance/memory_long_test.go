@@ -1,0 +1,134 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/activemsg/activemsg/gex"
+)
+
+func TestLongMessagesKeepTheirOrder(t *testing.T) {
+	sizes := []int{0, 300 << 10, 1, 1024, 1025, 40 << 10, 7}
+	eachStrategy(t, func(t *testing.T, strategy string) {
+		cfg := gex.Config{Long: strategy, Lanes: 2, Limits: gex.Limits{FragmentSize: 16 << 10, MaxReverseGets: 2}}
+		runRig(t, rigConfig{Config: cfg}, func(r *rig) {
+			const room, count = 300 << 10, 4 * 7
+			r.bothKinds(func(newSegment func(int, ...gex.SegmentOption) *gex.Segment) {
+				s, next := newSegment(count*room), 0
+				r.b.handle(func(_ context.Context, m gex.Message[int]) error {
+					i, size := m.Header, sizes[m.Header%7]
+					if next++; i != next-1 || !bytes.Equal(m.Payload, noise(i, size)) {
+						return fmt.Errorf("message %d came as number %d, with %d bytes of %d", i, next-1, len(m.Payload), size)
+					}
+					if i%4 != 3 && size > 0 && &m.Payload[0] != &s.Bytes()[i*room] {
+						return fmt.Errorf("message %d was not handled in place", i)
+					}
+					return nil
+				})
+				var done gex.Event
+				for i := range count {
+					data := noise(i, sizes[i%7])
+					dst, halves := s.Ref().Slice(i*room, len(data)), gex.List(data[:len(data)/2], data[len(data)/2:])
+					switch i % 4 {
+					case 0:
+						require.NoError(r, r.a.note.SendLong(r.ctx, dst, i, data))
+						scribble(data)
+					case 1:
+						require.NoError(r, r.a.note.SendLongAsync(r.ctx, dst, i, data, done.Remote(), gex.OnLocal(func(error) { scribble(data) })))
+					case 2:
+						require.NoError(r, r.a.note.PutNotifyAsync(r.ctx, dst.Strided(1, 1, len(data)), i, halves, done.Local()))
+					case 3:
+						require.NoError(r, r.a.note.SendVAsync(r.ctx, 1, i, halves, done.Remote()))
+					}
+				}
+				require.NoError(r, done.Wait(r.ctx))
+				require.NoError(r, r.quiesce())
+				require.Equal(r, count, next)
+			})
+			m := r.a.memory()
+			require.Zero(r, m.Segments, "every loan has been taken back")
+			require.LessOrEqual(r, r.b.memory().PeakReverseGets, 2)
+			used := [3]bool{m.LongOrdered > 0, m.LongPut > 0, m.LongGet > 0}
+			require.Equal(r, map[string][3]bool{
+				"auto": {true, transportOf(t) != "unix", false}, "long": {true, false, false}, "put": {false, true, false},
+				"get": {false, true, true}, // a list is put
+			}[strategy], used)
+		})
+	})
+}
+
+func TestReverseGetsAreBounded(t *testing.T) {
+	cfg := gex.Config{Long: "get", Limits: gex.Limits{MaxReverseGets: 3}}
+	eachRig(t, rigConfig{Config: cfg, gated: true}, func(r *rig) {
+		s, handled := r.register(20*100), 0
+		r.b.handle(func(context.Context, gex.Message[int]) error { handled++; return nil })
+		r.b.allowance.Store(0)
+		var done gex.Event
+		for i := range 20 {
+			require.NoError(r, r.a.note.SendLongAsync(r.ctx, s.Ref().Slice(100*i, 100), i, noise(i, 100), done.Remote()))
+		}
+		r.until("the getter is at its limit", func() bool { return r.b.memory().ReverseGets >= 3 })
+		r.b.resume()
+		require.NoError(r, done.Wait(r.ctx))
+		require.Equal(r, [2]int{20, 3}, [2]int{handled, r.b.memory().PeakReverseGets})
+	})
+}
+
+func TestAMappedSourceIsFetchedByItsTarget(t *testing.T) {
+	const size = 1 << 20
+	onSharedMemory(t, func(t *testing.T) {
+		runRig(t, rigConfig{}, func(r *rig) {
+			source, err := r.a.Alloc(8 + size)
+			require.NoError(r, err)
+			require.NoError(r, r.b.Map(r.ctx, source.Ref()))
+			data, dst := source.Bytes()[8:], r.register(size)
+			copy(data, noise(1, size))
+			r.b.handle(func(context.Context, gex.Message[int]) error { return dst.Free() })
+			var done gex.Event
+			require.NoError(r, r.a.note.SendLongAsync(r.ctx, dst.Ref(), 0, data, done.Remote()))
+			require.NoError(r, done.Wait(r.ctx))
+			r.same(data, dst.Bytes(), "the payload")
+			require.EqualValues(r, size, r.b.memory().DirectBytes)
+		})
+	})
+}
+
+func TestACancelledLongMessageIsNotHandled(t *testing.T) {
+	const size = 2 << 20
+	eachStrategy(t, func(t *testing.T, strategy string) {
+		runRig(t, rigConfig{Config: gex.Config{Long: strategy}, gated: true}, func(r *rig) {
+			s, data := r.register(size), noise(1, size)
+			var handled []int
+			r.b.handle(func(_ context.Context, m gex.Message[int]) error { handled = append(handled, m.Header); return nil })
+			err := r.a.note.SendLong(r.stallAfter(r.a, size/3), s.Ref(), 1, data)
+			require.ErrorIs(r, err, context.Canceled)
+			require.ErrorIs(r, err, gex.ErrNotSent)
+			scribble(data)
+			require.NoError(r, r.a.note.Send(r.ctx, 1, 2, nil))
+			r.a.resume()
+			require.NoError(r, r.quiesce())
+			require.Equal(r, []int{2}, handled)
+			require.Equal(r, -1, bytes.IndexByte(s.Bytes(), 0xFF), "the payload was read after SendLong returned")
+			require.Zero(r, r.a.memory().Segments)
+		})
+	})
+}
+
+func TestALongPayloadOutlivesFreeInItsHandler(t *testing.T) {
+	eachRig(t, rigConfig{}, func(r *rig) {
+		s := r.alloc(5)
+		var seen string
+		r.b.handle(func(_ context.Context, m gex.Message[int]) error {
+			defer func() { seen = string(m.Payload) }()
+			return s.Free()
+		})
+		require.NoError(r, r.a.note.SendLong(r.ctx, s.Ref(), 0, []byte("hello")))
+		require.NoError(r, r.quiesce())
+		require.Equal(r, "hello", seen)
+		require.Equal(r, make([]byte, 5), s.Bytes(), "the pages went when the handler returned")
+	})
+}

@@ -1,0 +1,158 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"math"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/gex/gextest"
+	"github.com/activemsg/activemsg/internal/segment"
+)
+
+func onSharedMemory(t *testing.T, f func(t *testing.T)) {
+	if runtime.GOOS != "linux" {
+		t.Skip("shared memory needs Linux")
+	}
+	t.Run("shm", f)
+}
+
+func (r *rig) putArrives(s *gex.Segment, seed int) {
+	r.Helper()
+	data := noise(seed, len(s.Bytes()))
+	require.NoError(r, r.a.Put(r.ctx, s.Ref(), data))
+	r.same(data, s.Bytes(), "the put")
+}
+
+func TestEachStepOfMappingCanFail(t *testing.T) {
+	onSharedMemory(t, func(t *testing.T) {
+		runRig(t, rigConfig{}, func(r *rig) {
+			for step, k := range map[segment.Step]*rigRank{
+				"ask for the peer's segment": r.a, "offer the segment": r.b, "receive the peer's segment": r.a,
+				segment.StepInspect: r.a, segment.StepAttach: r.a,
+			} {
+				for _, onRequest := range []bool{true, false} {
+					k.failing.Store(string(step))
+					s, err := r.b.Alloc(5000)
+					require.NoError(r, err)
+					failures := r.a.memory().MapFailures
+					r.putArrives(s, 1)
+					r.until("the first use has tried to map", func() bool { return r.a.memory().MapFailures > failures })
+					err = r.a.Map(r.ctx, s.Ref())
+					require.ErrorIs(r, err, gex.ErrNotMapped)
+					require.ErrorContains(r, err, string(step)+": "+errStepFailed.Error())
+					r.putArrives(s, 2)
+					require.Equal(r, failures+2, r.a.memory().MapFailures, "a failure is not retried at every use")
+
+					if k.failing.Store(""); onRequest {
+						require.NoError(r, r.a.Map(r.ctx, s.Ref()))
+					} else {
+						require.NoError(r, errorOf(r.a.Alloc(0)))
+						r.until("a use has mapped it", func() bool { r.putArrives(s, 3); return r.a.memory().Mappings == 1 })
+					}
+					direct := r.a.memory().DirectTransfers
+					r.putArrives(s, 4)
+					require.Equal(r, direct+1, r.a.memory().DirectTransfers)
+					require.NoError(r, s.Free())
+					r.until("a has unmapped it", func() bool { return r.a.memory().Mappings == 0 })
+				}
+			}
+			for _, step := range []segment.Step{segment.StepCreate, segment.StepSize, segment.StepMap, segment.StepSeal} {
+				r.b.failing.Store(string(step))
+				s, err := r.b.Alloc(5000)
+				require.NoError(r, err)
+				require.ErrorContains(r, r.a.Map(r.ctx, s.Ref()), string(step))
+				r.putArrives(s, 5)
+			}
+			require.ErrorContains(r, r.a.Map(r.ctx, r.register(1).Ref()), "registered slice")
+		})
+	})
+}
+
+func TestRingsAreRetriedAndThenSegmentsMapped(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("shared memory needs Linux")
+	}
+	for i, step := range []string{"create", "send", "receive", "map", "link"} {
+		t.Run(step, func(t *testing.T) {
+			// Only one rank of a pair takes each of the first three steps.
+			failing := func(ranks []*rigRank) {
+				for rank, k := range ranks {
+					if i < 3 || rank == i%2 {
+						k.failing.Store(step)
+					}
+				}
+			}
+			runRig(t, rigConfig{Config: gex.Config{Transport: "auto"}, prepare: failing}, func(r *rig) {
+				on := func(transport string) bool {
+					return r.a.Stats().Peers[1].Transport == transport && r.b.Stats().Peers[0].Transport == transport
+				}
+				s := r.register(5000)
+				r.putArrives(s, 1)
+				require.ErrorContains(r, r.a.Map(r.ctx, s.Ref()), errStepFailed.Error())
+				require.True(r, on("unix"))
+				require.Contains(r, r.a.Stats().Peers[1].Why, errStepFailed.Error())
+
+				r.a.failing.Store("")
+				r.b.failing.Store("")
+				s, err := r.b.Alloc(5000)
+				require.NoError(r, err)
+				r.until("the allocation has brought up the rings", func() bool { r.putArrives(s, 2); return on("shm") })
+				r.until("the segment is mapped", func() bool { r.putArrives(s, 3); return r.a.memory().Mappings == 1 })
+			})
+		})
+	}
+}
+
+func TestCollectiveAllocationIsAllOrNothing(t *testing.T) {
+	eachRig(t, rigConfig{ranks: 3}, func(r *rig) {
+		failsEverywhere := func(size int, want error) {
+			for rank, err := range r.together(func(k *rigRank) error {
+				_, _, err := k.World().Alloc(r.ctx, []int{8, size, 8}[k.Rank()])
+				return err
+			}) {
+				if require.Error(r, err); want != nil {
+					require.ErrorIs(r, err, want)
+				}
+				if rank != 1 {
+					require.ErrorContains(r, err, "on rank 1")
+				}
+				require.Zero(r, r.ranks[rank].memory().Segments)
+			}
+		}
+		failsEverywhere(math.MaxInt, gex.ErrNoMemory)
+		failsEverywhere(-1, gex.ErrInvalid)
+		r.b.failing.Store(string(segment.StepRegister))
+		failsEverywhere(8, nil)
+		require.ErrorIs(r, errorOf(r.b.Register(make([]byte, 1))), errStepFailed)
+		r.b.failing.Store("")
+		require.NoError(r, errors.Join(r.together(func(k *rigRank) error {
+			_, _, err := k.World().Alloc(r.ctx, 8*k.Rank())
+			return err
+		})...))
+	})
+}
+
+func TestProcessesReachEachOthersMemory(t *testing.T) {
+	everywhere(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		require.NoError(t, rt.Join(ctx))
+		team, err := rt.NewTeam([]int{2, 0, 1})
+		require.NoError(t, err)
+		s, refs, err := team.Alloc(ctx, 8*4)
+		require.NoError(t, err)
+		for i, ref := range refs {
+			require.Equal(t, team.Ranks()[i], ref.Rank())
+			if err := rt.Map(ctx, ref); transportOf(t) == "shm" {
+				require.NoError(t, err)
+			}
+			require.NoError(t, rt.Put(ctx, ref.Slice(8*rt.Rank(), 8), gex.Bytes([]int64{int64(10 + rt.Rank())})))
+			require.NoError(t, errorOf(gex.AtomicsAt[int64](rt, ref).Add(ctx, 3, 1)))
+		}
+		require.NoError(t, rt.Barrier(ctx))
+		require.Equal(t, gex.Bytes([]int64{10, 11, 12, 3}), s.Bytes())
+	}, gextest.Processes())
+}
