@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"net"
 	"sync"
 )
@@ -17,7 +18,8 @@ type pump struct {
 
 	mu               sync.Mutex
 	changed          sync.Cond
-	in, out          []byte // read from conn but not by the link's reader; the reverse
+	in               bytes.Buffer // read from conn but not by the link's reader
+	out              []byte       // the reverse
 	readErr          error
 	full             bool // a Write was cut short
 	reading, writing bool
@@ -36,14 +38,17 @@ func (p *pump) attach(set *Waitset, token int32) error {
 	return nil
 }
 
+// pumpIn reads ahead: TLS yields one 16 KiB record per read, and on a busy host
+// a hand-over for each would cost a time slice.
 func (p *pump) pumpIn() {
 	buf := make([]byte, 4<<10)
 	for {
 		n, err := p.conn.Read(buf)
 		p.mu.Lock()
-		p.in, p.readErr = buf[:n], err
+		p.in.Write(buf[:n])
+		p.readErr = err
 		p.set.signal(p.token)
-		for len(p.in) > 0 && p.reading {
+		for p.in.Len() >= pumpSize && p.reading {
 			p.changed.Wait()
 		}
 		done := err != nil || !p.reading
@@ -51,7 +56,7 @@ func (p *pump) pumpIn() {
 		if done {
 			return
 		}
-		if n == len(buf) && n < pumpSize {
+		if n == len(buf) && n < pumpSize/4 {
 			buf = make([]byte, 4*n)
 		}
 	}
@@ -82,14 +87,14 @@ func (p *pump) pumpOut() {
 func (p *pump) Read(b []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.in) == 0 {
+	if p.in.Len() == 0 {
 		return 0, p.readErr
 	}
-	n := copy(b, p.in)
-	if p.in = p.in[n:]; len(p.in) == 0 {
+	n := copy(b, p.in.Next(len(b)))
+	if p.in.Len() < pumpSize/2 {
 		p.changed.Broadcast()
 	}
-	if len(p.in) > 0 || p.readErr != nil {
+	if p.in.Len() > 0 || p.readErr != nil {
 		p.set.signal(p.token)
 	}
 	return n, nil
