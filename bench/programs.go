@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+)
+
+func (l *lab) programsTable() table {
+	source := filepath.Join(l.goroot, "src") + "/"
+	wordcount := func(label string, paths func() ([]string, error)) row {
+		return l.race(label, plainGoKit, []string{l.path("serialcount")}, "wordcount", paths)
+	}
+	uts := func(label, rootChildren string) row {
+		return l.race(label, gexKit, []string{l.path("uts"), "-serial"}, "uts", func() ([]string, error) {
+			return words("-b %s -q 0.124875 -m 8 -r 42", rootChildren), nil
+		})
+	}
+	return table{
+		name: "programs", rounds: l.extraRounds,
+		header: []string{"Program", "Serial Go, s", "2 ranks, s", "Speed-up (range)", "Serial Go, MiB", "Largest rank, MiB"},
+		rows: []row{
+			wordcount("wordcount, a tenth of Go's source", func() ([]string, error) { return tenthOf(source) }),
+			wordcount("wordcount, all of it", func() ([]string, error) { return []string{source}, nil }),
+			uts("uts, 4.1 M nodes (T3)", "2000"),
+			uts("uts, 51.7 M nodes", "32000"),
+		},
+	}
+}
+
+// race is a row for an example and its serial rival, which must print the same.
+func (l *lab) race(label string, k *kit, rival []string, example string, args func() ([]string, error)) row {
+	var answer string
+	entrant := func(who string, k *kit, argv []string) probe {
+		return probe{who: who, kit: k, key: who + " " + label, run: func(ctx context.Context) ([]float64, error) {
+			input, err := args()
+			if err != nil {
+				return nil, err
+			}
+			start := time.Now()
+			out, state, err := execute(ctx, slices.Concat(argv, input)...)
+			if err != nil {
+				return nil, err
+			}
+			if answer == "" {
+				answer = out
+			}
+			if out == "" || out != answer {
+				return nil, fmt.Errorf("%s: printed\n%s\nbut an earlier run printed\n%s", label, out, answer)
+			}
+			// Linux gives the peak of the largest process in the tree, in KiB.
+			return []float64{time.Since(start).Seconds(), float64(state.SysUsage().(*syscall.Rusage).Maxrss) / kib}, nil
+		}}
+	}
+	serial := entrant("serial Go", k, rival)
+	ours := entrant("gex", gexKit, []string{l.path("gexrun"), "-n", "2", l.path(example)})
+	return row{label, []probe{serial, ours}, func(res results) []string {
+		return []string{
+			figure(res.median(serial)), figure(res.median(ours)), withRange(res.ratios(serial, ours)),
+			figure(res.median(serial.at(1))), figure(res.median(ours.at(1))),
+		}
+	}}
+}
+
+// tenthOf returns files from all over a tree that hold a tenth of its bytes.
+func tenthOf(root string) (paths []string, err error) {
+	var seen, taken int64
+	files := 0
+	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		seen += info.Size()
+		// Waiting for a turn keeps small files from filling every gap.
+		if files++; files%5 == 0 && taken < seen/10 {
+			paths, taken = append(paths, path), taken+info.Size()
+		}
+		return nil
+	})
+	return paths, err
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+)
+
+// A unit knows which way is better.
+type unit struct {
+	name string
+	rate bool // more is better
+}
+
+var (
+	micros    = unit{"µs", false}
+	percent   = unit{"%", false}
+	millions  = unit{"M/s", true}
+	gigabytes = unit{"GB/s", true}
+)
+
+func (u unit) atLeastAsGood(a, b float64) bool { return u.rate && a >= b || !u.rate && a <= b }
+
+func (l *lab) mainTable() table {
+	lat, rate := l.work("shm", "am-lat", 8), l.work("shm", "am-rate", 8)
+	tcpLat, tcpBW := l.work("tcp", "am-lat", 8), l.work("tcp", "am-bw", mib)
+	put, tcpFloor := l.work("shm", "put-bw", mib), l.floor("bare stream", "tcp-bw")
+	rows := []row{
+		contest("shm `am-lat`, 8 B", micros, 0.9, l.gex(lat), l.cPeers(lat), l.floor("floor", "shm-lat")),
+		contest("shm `call-lat`, 8 B", micros, 1.25, l.gex(lat.as("call-lat")), l.cPeers(lat)),
+		contest("shm `am-rate`, 8 B", millions, 4, l.gex(rate), l.cPeers(rate), l.floor("bare ring", "shm-rate")),
+	}
+	for _, size := range []int{64 * kib, mib} {
+		w := l.work("shm", "am-bw", size)
+		rows = append(rows,
+			contest("shm `am-bw`, "+bytesText(size), gigabytes, 1, l.gex(w), l.cPeers(w)),
+			contest("shm `am-bw-plain`, "+bytesText(size), gigabytes, noTarget, l.gex(w.as("am-bw-plain")), l.cPeers(w)))
+	}
+	rows = append(rows,
+		contest("shm `put-bw`, 1 MiB", gigabytes, 0.95, l.gex(put), []probe{l.ucx(put)}),
+		contest("TCP `am-lat`, 8 B", micros, 1, l.gex(tcpLat), l.cPeers(tcpLat), l.floor("floor", "tcp-lat")),
+		contest("Unix `call-lat`, 8 B", micros, 0.1, l.gex(l.work("unix", "call-lat", 8)), l.grpc("unix", "lat"), l.floor("floor", "unix-lat")))
+	for _, name := range []string{"Unix", "TCP"} {
+		network := strings.ToLower(name)
+		peers := append(l.grpc(network, "rate"), l.goPeer("drpc", "drpc", network, "rate"), l.goPeer("NATS", "nats", "tcp", "rate"))
+		rows = append(rows, contest(name+" `am-rate`, 8 B", millions, 12,
+			l.gex(l.work(network, "am-rate", 8)), peers, l.goPeer("bare bufio", "bufio", network, "rate")))
+	}
+	rows = append(rows,
+		contest("TCP `am-bw`, 1 MiB, checksums off", gigabytes, 0.9, l.gex(tcpBW, "GEX_CHECKSUM=off"), l.cPeers(tcpBW)),
+		contest("TCP `am-bw`, 1 MiB, checksums on", gigabytes, noTarget, l.gex(tcpBW), l.cPeers(tcpBW)),
+		contest("TCP `put-bw`, 1 MiB, checksums off", gigabytes, 0.8, l.gex(tcpBW.as("put-bw"), "GEX_CHECKSUM=off"), []probe{tcpFloor}))
+
+	collective := func(label, test string, size, ranks int) {
+		w := l.work("shm", test, size).among(ranks)
+		label += fmt.Sprintf(", %d ranks", ranks)
+		if ranks > 2 {
+			label += " on 2 cores"
+		}
+		rows = append(rows, contest(label, micros, 1, l.gex(w), []probe{l.openMPI(w)}))
+	}
+	for _, ranks := range []int{2, 8} {
+		collective("`barrier`", "barrier", 0, ranks)
+		collective("`allreduce`, 8 B", "allreduce", 8, ranks)
+	}
+	for _, ranks := range []int{2, 4} {
+		collective("`allreduce`, 1 MiB", "allreduce", mib, ranks)
+	}
+
+	idle, echo := lat.as("idle"), lat.as("host-echo").lasting(4)
+	rows = append(rows,
+		ceiling("`idle`, share of a core", percent, 0.5, l.gex(idle.lasting(6)), l.openMPI(idle)),
+		ceiling("`host-echo` p99, GOMAXPROCS=1", micros, 1000, l.gex(echo, "GOMAXPROCS=1")),
+		ceiling("`host-echo` p99, GOMAXPROCS=2", micros, 1000, l.gex(echo, "GOMAXPROCS=2")))
+	return table{
+		name: "main", rounds: l.rounds, rows: rows,
+		header: []string{"Work", "gex", "Best peer", "Ratio (range)", "Target", "Holds", "Others"},
+	}
+}
+
+const noTarget = 0
+
+// contest is a row whose target is a ratio to the peer with the best median.
+// The references are shown, and do not compete.
+func contest(label string, u unit, target float64, ours probe, peers []probe, references ...probe) row {
+	return row{label, slices.Concat([]probe{ours}, peers, references), func(res results) []string {
+		best := 0
+		for i, p := range peers {
+			if lead := res.median(peers[best]); math.IsNaN(lead) || u.atLeastAsGood(res.median(p), lead) {
+				best = i
+			}
+		}
+		ratios := res.ratios(ours, peers[best])
+		goal, holds := "", ""
+		if target != noTarget {
+			goal, holds = fmt.Sprint("≤ ", target), verdict(ratios, u.atLeastAsGood(median(ratios), target))
+			if u.rate {
+				goal = fmt.Sprint("≥ ", target)
+			}
+			if holds == "yes" && slices.ContainsFunc(peers, func(p probe) bool { return res.series(p) == nil }) {
+				holds = "yes, with a peer missing"
+			}
+		}
+		return []string{
+			figure(res.median(ours)) + " " + u.name, named(res, peers[best]), withRange(ratios), goal, holds,
+			named(res, slices.Concat(peers[:best], peers[best+1:], references)...),
+		}
+	}}
+}
+
+// ceiling is a row whose target is a limit on the figure itself.
+func ceiling(label string, u unit, limit float64, ours probe, references ...probe) row {
+	return row{label, append([]probe{ours}, references...), func(res results) []string {
+		values := res.series(ours)
+		return []string{
+			withRange(values) + " " + u.name, "", "", fmt.Sprint("< ", limit, " ", u.name),
+			verdict(values, median(values) < limit), named(res, references...),
+		}
+	}}
+}
+
+func verdict(values []float64, holds bool) string {
+	switch {
+	case len(values) == 0:
+		return "not measured"
+	case holds:
+		return "yes"
+	}
+	return "**no**"
+}
+
+func named(res results, probes ...probe) string {
+	var parts []string
+	for _, p := range probes {
+		parts = append(parts, p.who+" "+figure(res.median(p)))
+	}
+	return strings.Join(parts, ", ")
+}
