@@ -79,6 +79,9 @@ func (s *side) ringRate() float64 {
 			sum += handler(ring[read%ringSize:][:packet])
 		}
 		head.Store(read)
+		for start := time.Now(); time.Since(start) < 500*time.Nanosecond; {
+			continue // keeps off the writer's cache lines
+		}
 	}
 	if sum != n*(n+1)/2 {
 		log.Fatal("the ring lost a packet")
