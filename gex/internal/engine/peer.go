@@ -115,8 +115,12 @@ func (e *Engine) Fail(rank int, cause error) {
 	if p.path.Load() != nil {
 		p.out.Flush() // its last chance to hear why
 	}
-	p.out.Fail(err)
-	e.Completions.FailPeer(rank, errs.OutcomeUnknown(err))
+	var told error = err
+	if p.toldBye.Load() {
+		told = errs.ErrClosed // the peer hung up because this rank leaves
+	}
+	p.out.Fail(told)
+	e.Completions.FailPeer(rank, errs.OutcomeUnknown(told))
 	if e.Mesh != nil && rank != e.Rank {
 		e.Mesh.Refuse(rank)
 	}

@@ -49,7 +49,7 @@ func (r *Route) From(source *dispatch.Endpoint) *Route {
 // of size bytes may be sent there.
 func (r *Route) Pair(to, size int) (*xmit.Pair, wire.Head, error) {
 	if b := r.bound.Load(); b != nil && uint(to) < uint(len(b.pairs)) && uint(size) <= uint(r.Inline) {
-		if pair := b.pairs[to].Load(); pair != nil {
+		if pair := b.pairs[to].Load(); pair != nil && r.Engine.state.Load() == joined {
 			return pair, b.head, nil
 		}
 	}
