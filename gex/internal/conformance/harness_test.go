@@ -55,7 +55,7 @@ func run(t *testing.T, n int, rank body, options ...gextest.Option) {
 }
 
 // patience is how long a job may take before it counts as hung.
-const patience = time.Minute
+const patience = 30 * time.Second
 
 // scale chooses between the quick size of a test and its full size.
 func scale[T any](quick, full T) T {

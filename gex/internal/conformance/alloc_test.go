@@ -1,0 +1,70 @@
+//go:build !race
+
+package conformance
+
+import (
+	"context"
+	"math"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/activemsg/activemsg/gex"
+)
+
+// Both ranks are in this process, so the count covers the receiver and its handler.
+func TestSteadyStateAllocatesNothing(t *testing.T) {
+	eachTransport(t, func(t *testing.T) {
+		over := newGate()
+		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+			noop := gex.Handle(rt, "noop", ignore[parcel])
+			relay := gex.Handle(rt, "relay", func(ctx context.Context, m gex.Message[parcel]) error {
+				return noop.Send(ctx, m.From, m.Header, m.Payload)
+			})
+			mirror := gex.HandleCall(rt, "mirror", echo[parcel])
+			if join(t, ctx, rt); rt.Rank() == 1 {
+				must(t, over.wait(ctx))
+				return
+			}
+			defer over.open()
+			var event gex.Event
+			inline, err := noop.RecommendedPayload(1)
+			must(t, err)
+			for _, size := range []int{0, 8, 4 << 10, inline} {
+				payload, buf := fill(0, size), make([]byte, 0, size)
+				for name, operation := range map[string]func() error{
+					"Send":             func() error { return noop.Send(ctx, 1, parcel{}, payload) },
+					"a handler's Send": func() error { return relay.Send(ctx, 1, parcel{}, payload) },
+					"Call": func() error {
+						_, _, err := mirror.CallAppend(ctx, 1, parcel{}, payload[:min(size, 16_000)], buf) // a larger reply is fragmented
+						return err
+					},
+					"an event": func() error {
+						must(t, noop.SendAsync(ctx, 1, parcel{}, payload, event.Local(), event.Remote()))
+						return event.Wait(ctx)
+					},
+				} {
+					// Pools and queues grow at first. Steady state is a batch with no allocation at all.
+					least := uint64(math.MaxUint64)
+					for batch := 0; batch < 50 && least > 0; batch++ {
+						least = min(least, mallocs(func() {
+							for range 200 {
+								must(t, operation())
+							}
+						}))
+					}
+					assert.Zero(t, least, "%s with %d bytes: allocations in 200", name, size)
+				}
+			}
+		}, withoutHeartbeats)
+	})
+}
+
+func mallocs(f func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return after.Mallocs - before.Mallocs
+}

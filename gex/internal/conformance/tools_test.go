@@ -1,0 +1,216 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/gex/gextest"
+	"github.com/activemsg/activemsg/gex/internal/fault"
+)
+
+type none = struct{}
+
+// must is require.NoError, but cheap enough for a loop.
+func must(t *testing.T, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
+
+func join(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+	t.Helper()
+	must(t, rt.Join(ctx))
+}
+
+// ignore is a handler that does nothing.
+func ignore[H any](context.Context, gex.Message[H]) error { return nil }
+
+// echo is a handler that replies with its request.
+func echo[H any](_ context.Context, m gex.Message[H]) (H, []byte, error) {
+	return m.Header, m.Payload, nil
+}
+
+// inParallel runs f on n goroutines, and waits for them.
+func inParallel(n int, f func(i int)) {
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() { f(i) })
+	}
+	all.Wait()
+}
+
+// await polls for a state that nothing announces.
+func await(t *testing.T, ctx context.Context, what string, reached func() bool) {
+	t.Helper()
+	for !reached() {
+		if ctx.Err() != nil {
+			t.Fatalf("waiting for %s: %v", what, ctx.Err())
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// soon is the context of a call that can only end by its deadline.
+func soon(t *testing.T, ctx context.Context) context.Context {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// A gate holds goroutines until it opens. A plain handler that waits at one
+// stalls its endpoint.
+type gate struct {
+	opened chan none
+	open   func()
+}
+
+func newGate() *gate {
+	opened := make(chan none)
+	return &gate{opened, sync.OnceFunc(func() { close(opened) })}
+}
+
+func (g *gate) wait(ctx context.Context) error {
+	select {
+	case <-g.opened:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("waiting at a gate: %w", ctx.Err())
+	}
+}
+
+// A stall stops a rank's reader, as if its process were paused, once it has
+// read some bytes more.
+type stall struct {
+	left             atomic.Int64
+	stalled, resumed *gate
+}
+
+func newStall() *stall {
+	s := &stall{stalled: newGate(), resumed: newGate()}
+	s.left.Store(math.MaxInt64)
+	return s
+}
+
+func (s *stall) after(bytes int) { s.left.Store(int64(bytes)) }
+
+// on returns the context with which the rank joins.
+func (s *stall) on(ctx context.Context) context.Context {
+	return fault.With(ctx, fault.Hooks{Tamper: func(_ int, b []byte) {
+		if s.left.Sub(int64(len(b))) < 0 {
+			s.stalled.open()
+			_ = s.resumed.wait(ctx) // a test that has failed ends the stall too
+		}
+	}})
+}
+
+// backdrop has a prime length, so that no misplaced fragment looks right.
+var backdrop = func() []byte {
+	b := make([]byte, 262147)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // it never fails
+	return b
+}()
+
+// fill returns n bytes that depend on key.
+func fill(key, n int) []byte {
+	b := make([]byte, n)
+	for at := copy(b, backdrop[key*7919%len(backdrop):]); at < n; {
+		at += copy(b[at:], backdrop)
+	}
+	return b
+}
+
+// intact checks that b is fill(key, n).
+func intact(b []byte, key, n int) error {
+	if len(b) != n {
+		return fmt.Errorf("payload %d has %d bytes, not %d", key, len(b), n)
+	}
+	for want := backdrop[key*7919%len(backdrop):]; len(b) > 0; want = backdrop {
+		size := min(len(b), len(want))
+		if !bytes.Equal(b[:size], want[:size]) {
+			return fmt.Errorf("payload %d, of %d bytes, is damaged after byte %d", key, n, n-len(b))
+		}
+		b = b[size:]
+	}
+	return nil
+}
+
+// A parcel is the header of a message whose payload is fill(Seq, Size).
+type parcel struct{ Seq, Size int }
+
+func (p parcel) payload() []byte { return fill(p.Seq, p.Size) }
+
+// A sequence is a plain handler that wants each rank's parcels whole and in order.
+type sequence struct {
+	next  [16]int
+	total atomic.Int64
+}
+
+func (s *sequence) take(_ context.Context, m gex.Message[parcel]) error {
+	if m.Header.Seq != s.next[m.From] {
+		return fmt.Errorf("parcel %d came in place of %d", m.Header.Seq, s.next[m.From])
+	}
+	s.next[m.From]++
+	s.total.Inc()
+	return intact(m.Payload, m.Header.Seq, m.Header.Size)
+}
+
+// takeAfter is take, stalled until g opens.
+func (s *sequence) takeAfter(g *gate) func(context.Context, gex.Message[parcel]) error {
+	return func(ctx context.Context, m gex.Message[parcel]) error {
+		return errors.Join(g.wait(ctx), s.take(ctx, m))
+	}
+}
+
+// A logBook keeps what ranks log.
+type logBook struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logBook) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logBook) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+func (l *logBook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
+
+// wantError checks that err matches every target.
+func wantError(t *testing.T, err error, targets ...error) {
+	t.Helper()
+	for _, target := range targets {
+		require.ErrorIs(t, err, target)
+	}
+}
+
+// wantDown checks that err names a rank as down.
+func wantDown(t *testing.T, err error, rank int, causes ...error) {
+	t.Helper()
+	var down *gex.PeerError
+	require.ErrorAs(t, err, &down)
+	require.Equal(t, rank, down.Rank, "%v", err)
+	wantError(t, err, causes...)
+}
+
+// withoutHeartbeats keeps their traffic from hiding a lost wake-up.
+var withoutHeartbeats = gextest.Config(gex.Config{Heartbeat: time.Hour})
