@@ -195,7 +195,6 @@ func (p *Poller) serve(t *Turn) bool {
 			if !serving && interest == 0 || !p.idle(&s) {
 				return true
 			}
-			s.streak = 0
 			continue
 		}
 		if t.Work != nil && !p.work(t) {

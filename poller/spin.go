@@ -27,6 +27,8 @@ const (
 	shareIdle, shareBusy = 5 * time.Microsecond, 100 * time.Microsecond
 	breatheEvery         = 200 * time.Microsecond
 	coolEvery            = 5 * time.Millisecond
+	// switchTime: a yield that took this long let another thread run.
+	switchTime = 2 * time.Microsecond
 	// hogTime: a yield that took this long met goroutines that compute.
 	hogTime = time.Millisecond
 )
@@ -35,11 +37,12 @@ const (
 type spin struct {
 	misses int
 	since  time.Duration // the first reading of the clock among them
-	streak int           // passes in a row that found messages
 }
 
 // manners is how a spinning reader stays a good guest in its program.
 type manners struct {
+	sharing                          bool // the core, with another spinner
+	yieldFrom                        time.Duration
 	crowded                          bool
 	hits                             uint
 	looked, shared, breathed, cooled time.Duration
@@ -60,7 +63,7 @@ func (p *Poller) idle(s *spin) bool {
 	switch {
 	case p.socket != nil:
 		p.gate(true)
-	case !p.crowded && s.misses%32 != 0:
+	case !p.crowded && !p.sharing && s.misses%32 != 0:
 		if s.misses > 32 {
 			cpu.Pause()
 		} else if len(p.hot) == 1 {
@@ -72,14 +75,28 @@ func (p *Poller) idle(s *spin) bool {
 	if s.since == 0 {
 		s.since = now
 	}
-	if p.crowded || now-s.since > yieldAfter {
+	if p.crowded {
 		cpu.Yield()
+	} else if (p.sharing || now-s.since > yieldAfter) && now > p.yieldFrom {
+		p.yield(now)
 	}
 	if p.crowded && s.misses < crowdedSpins/4 {
 		return true
 	}
 	p.tend(now, lookIdle, shareIdle)
 	return now-s.since < spinTime || p.crowded && s.misses < crowdedSpins
+}
+
+// yield offers the core, and learns from how long that takes who else wants it.
+// A peer that was put on the same core should get it at once from now on. A
+// process that computes should not: it keeps it for a whole time slice, whereas
+// a parked thread gets it back as soon as it is woken.
+func (p *Poller) yield(now time.Duration) {
+	cpu.Yield()
+	took := p.cfg.Clock.Now() - now
+	if p.sharing = took > switchTime && took < hogTime; took >= hogTime {
+		p.yieldFrom = now + 16*took
+	}
 }
 
 // busy follows a pass that found something.
@@ -89,7 +106,7 @@ func (p *Poller) busy(s *spin, messages int) {
 		p.hits = 0
 		p.tend(p.cfg.Clock.Now(), lookBusy, shareBusy)
 	}
-	if s.streak += messages; s.streak > 2 && messages > 0 && messages < 256 && p.socket == nil && !p.crowded {
+	if messages > 1 && messages < 256 && p.socket == nil && !p.crowded {
 		for until := p.cfg.Clock.Now() + stayAway; p.cfg.Clock.Now() < until; {
 			cpu.Pause()
 		}

@@ -68,8 +68,9 @@ func (p *Peer) Post(h wire.Head, first, second []byte, mode Mode) error {
 			h.Put(b)
 			put(b[wire.HeadSize:], first)
 			put(b[wire.HeadSize+len(first):], second)
-			ring.Commit(len(b), attention(h))
+			ring.Commit(len(b))
 			p.mu.Unlock()
+			ring.Signal(attention(h))
 			return nil
 		}
 	}

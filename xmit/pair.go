@@ -67,9 +67,11 @@ func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
 	size := wire.HeadSize + wire.Pad(length)
 	h = h.WithLen(length)
 	p.mu.Lock()
+	var ring *transport.Ring
 	if q.spent < q.admit {
 		if q.queue.Len() == 0 {
-			sent = p.direct != nil && p.direct.Put(size, uint64(h), header, payload)
+			ring = p.direct
+			sent = ring != nil && ring.Put(size, uint64(h), header, payload)
 		} else if q.active && (p.scheduled || p.pushing || p.critical) && q.last().end == openEnd {
 			if b := q.tail.Append(size); b != nil {
 				h.Put(b)
@@ -85,6 +87,9 @@ func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
 		p.stats.count(len(payload))
 	}
 	p.mu.Unlock()
+	if ring != nil && sent {
+		ring.Signal(transport.Urgent)
+	}
 	return sent
 }
 
@@ -110,8 +115,9 @@ func (q *Pair) Send(h wire.Head, id uint64, header, payload []byte, spill *Overf
 			q.spent += int64(size + wire.MessageOverhead)
 			encode(b, h, id, header)
 			put(b[start:], payload)
-			ring.Commit(size, transport.Urgent)
+			ring.Commit(size)
 			p.mu.Unlock()
+			ring.Signal(transport.Urgent)
 			return nil
 		}
 	}

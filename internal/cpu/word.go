@@ -1,6 +1,9 @@
 package cpu
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"unsafe"
+)
 
 // Word is a number that one goroutine at a time writes, and any may read. A
 // reader that sees a value also sees what the writer stored before it. Unlike
@@ -10,6 +13,9 @@ type Word struct {
 	_ [0]atomic.Uint64 // for its alignment
 	v uint64
 }
+
+// WordAt returns the word at p, which is aligned.
+func WordAt(p unsafe.Pointer) *Word { return (*Word)(p) }
 
 // Load returns the value.
 func (w *Word) Load() uint64 { return atomic.LoadUint64(&w.v) }

@@ -79,6 +79,7 @@ type Ring struct {
 
 	// The writer's.
 	writeClosed bool
+	fence       atomic.Uint32
 	limit       uint64 // chunks, and the length word after them, must end before it
 	zeroed      uint64 // every possible length word from out.pos to here is zero; at most limit
 	out         lane

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -67,5 +69,15 @@ func (r *Rings) Link(bell net.Conn) (Link, error) {
 		r.Close()
 		return nil, err
 	}
-	return newRing(r.in, r.out, s, func() { r.Close() }), nil
+	ring := newRing(r.in, r.out, s, r.retire)
+	runtime.AddCleanup(ring, func(r *Rings) { r.Close() }, r)
+	return ring, nil
+}
+
+// retire lets go of the shared memory but keeps its addresses, which a late
+// Signal may still touch, until the ring is garbage.
+func (r *Rings) retire() {
+	// If this fails, the memory just stays until then.
+	_, _ = unix.MmapPtr(-1, 0, unsafe.Pointer(&r.memory[0]), uintptr(len(r.memory)),
+		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_FIXED|unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 }

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"encoding/binary"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/activemsg/activemsg/internal/cpu"
@@ -50,19 +49,26 @@ func (r *Ring) fits(size uint64) bool {
 	return out.pos+size < r.limit
 }
 
-// Commit publishes the n bytes that Reserve returned.
-func (r *Ring) Commit(n int, need Attention) {
+// Commit publishes the n bytes that Reserve returned. Signal follows it.
+func (r *Ring) Commit(n int) {
 	race.Release()
 	r.publish(uint64(n), chunkSize(n))
-	if r.out.attention.Load() >= uint32(need) {
-		r.wakeReader()
-	}
 	if r.zeroed < r.out.pos+zeroAhead {
 		r.zero()
 	}
 }
 
-// Put is Reserve and an Urgent Commit for a word, a header padded to words, and
+// Signal rings the bell if published bytes need it. Between the two comes an
+// atomic read-modify-write, such as the release of the writers' lock, so that
+// either the reader sees the bytes or Signal sees that it attends. It is safe
+// without that lock, and after the ring has closed.
+func (r *Ring) Signal(need Attention) {
+	if r.out.attention.Load() >= uint32(need) {
+		r.wakeReader()
+	}
+}
+
+// Put is Reserve and Commit for a word, a header padded to words, and
 // a payload, size bytes in all. It fails unless nothing is in the way.
 func (r *Ring) Put(size int, word uint64, header, payload []byte) bool {
 	out := &r.out
@@ -81,11 +87,8 @@ func (r *Ring) Put(size int, word uint64, header, payload []byte) bool {
 		copy(unsafe.Slice((*byte)(unsafe.Add(chunk, lengthSize+8+(len(header)+7)&^7)), len(payload)), payload)
 	}
 	race.Release()
-	(*atomic.Uint64)(chunk).Store(uint64(size))
-	if out.pos = next; out.attention.Load() != uint32(Polling) {
-		r.wakeReader()
-	}
-	if r.zeroed < next+zeroAhead {
+	cpu.WordAt(chunk).Store(uint64(size))
+	if out.pos = next; r.zeroed < next+zeroAhead {
 		r.zero()
 	}
 	return true
@@ -110,7 +113,7 @@ func (r *Ring) publish(length, size uint64) {
 		*(*uint64)(out.at(next)) = 0
 		r.zeroed = next + chunkAlign
 	}
-	out.length(out.pos).Store(length)
+	cpu.WordAt(out.at(out.pos)).Store(length)
 	out.pos = next
 }
 
@@ -139,7 +142,9 @@ func (r *Ring) Write(pieces [][]byte, need Attention) (n int, _ error) {
 			k := copy(rest, piece)
 			rest, piece = rest[k:], piece[k:]
 		}
-		r.Commit(len(chunk), need)
+		r.Commit(len(chunk))
+		r.fence.Add(1)
+		r.Signal(need)
 		n += len(chunk)
 	}
 	return n, nil
