@@ -99,6 +99,15 @@ func (p *Poller) pass(t *Turn) (progress bool) {
 	if p.passes++; sockets && p.passes%2 == 0 && p.readSockets(t) {
 		return true
 	}
+	if len(p.hot) == 1 && !sockets && !progress && !p.crowded {
+		s := p.hot[0]
+		if !s.ring.Stare() {
+			return false
+		}
+		s.active = true
+		s.Read(t)
+		return true
+	}
 	for range p.hot {
 		if p.nextHot++; p.nextHot >= len(p.hot) {
 			p.nextHot = 0

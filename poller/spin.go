@@ -66,8 +66,6 @@ func (p *Poller) idle(s *spin) bool {
 	case !p.crowded && !p.sharing && s.misses%32 != 0:
 		if s.misses > 32 {
 			cpu.Pause()
-		} else if len(p.hot) == 1 {
-			p.hot[0].ring.Stare()
 		}
 		return true // the clock costs several passes
 	}

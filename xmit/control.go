@@ -68,7 +68,11 @@ func (p *Peer) Post(h wire.Head, first, second []byte, mode Mode) error {
 			h.Put(b)
 			put(b[wire.HeadSize:], first)
 			put(b[wire.HeadSize+len(first):], second)
-			ring.Commit(len(b))
+			if h.Has(wire.Quiet) && mode == Now {
+				ring.CommitLone(len(b))
+			} else {
+				ring.Commit(len(b))
+			}
 			p.mu.Unlock()
 			ring.Signal(attention(h))
 			return nil

@@ -18,7 +18,11 @@ const (
 	controlSize = 4096
 	lengthSize  = 8
 	chunkAlign  = 32
-	wrapMark    = 1 << 63 // as a length: the next chunk is at the start
+	// loneMark, in a length: nothing is about to follow, and the next chunk starts
+	// a cache line. So the writer has that line to itself until the reader wants it.
+	loneMark = 1 << 62
+	lineSize = 64
+	wrapMark = 1 << 63 // as a length: the next chunk is at the start
 )
 
 // ringControl gives each word a cache line, and its prefetched neighbour.
@@ -51,6 +55,8 @@ func (l *lane) at(pos uint64) unsafe.Pointer {
 func (l *lane) length(pos uint64) *atomic.Uint64 { return (*atomic.Uint64)(l.at(pos)) }
 
 func chunkSize(n int) uint64 { return uint64(lengthSize+n+chunkAlign-1) &^ (chunkAlign - 1) }
+
+func nextLine(pos uint64) uint64 { return (pos + lineSize - 1) &^ (lineSize - 1) }
 
 // A bell wakes the other side of a Ring, and shows when that side is gone.
 type bell interface {
@@ -112,11 +118,14 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 				in.pos += in.mask + 1 - offset
 				continue
 			}
-			if length > in.mask+1-offset-lengthSize {
+			lone := length&loneMark != 0
+			if length &^= loneMark; length == 0 || length > in.mask+1-offset-lengthSize {
 				return 0, fmt.Errorf("%w: a chunk of %d bytes at offset %d of the ring", errs.ErrCorrupt, length, offset)
 			}
 			r.rest = in.data[offset+lengthSize:][:length]
-			in.pos += chunkSize(int(length))
+			if in.pos += chunkSize(int(length)); lone {
+				in.pos, r.idle = nextLine(in.pos), true
+			}
 		}
 		k := copy(p[n:], r.rest)
 		r.rest = r.rest[k:]
@@ -178,11 +187,17 @@ func (r *Ring) Pending() bool {
 	return false
 }
 
-// Stare watches for the next chunk, for some tens of nanoseconds at most.
-func (r *Ring) Stare() {
+// Stare is Pending that keeps looking for some tens of nanoseconds, which shows
+// a chunk sooner than a caller's loop would.
+func (r *Ring) Stare() bool {
 	length := r.in.length(r.in.pos)
-	for i := 0; i < 64 && length.Load() == 0; i++ {
+	for i := 0; i < 64 && len(r.rest) == 0; i++ {
+		if length.Load() != 0 {
+			return true
+		}
+		r.idle = true
 	}
+	return r.Pending()
 }
 
 // Attend sets which bytes ring the bell. Bytes that came before it do not, so

@@ -58,6 +58,20 @@ func (r *Ring) Commit(n int) {
 	}
 }
 
+// CommitLone is Commit for bytes that the reader is waiting for, or soon will be.
+func (r *Ring) CommitLone(n int) {
+	size := nextLine(r.out.pos+chunkSize(n)) - r.out.pos
+	if r.out.pos+size >= r.limit {
+		r.Commit(n)
+		return
+	}
+	race.Release()
+	r.publish(uint64(n)|loneMark, size)
+	if r.zeroed < r.out.pos+zeroAhead {
+		r.zero()
+	}
+}
+
 // Signal rings the bell if published bytes need it. Between the two comes an
 // atomic read-modify-write, such as the release of the writers' lock, so that
 // either the reader sees the bytes or Signal sees that it attends. It is safe

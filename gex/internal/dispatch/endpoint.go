@@ -110,7 +110,8 @@ func (e *Endpoint) wakeLocked() {
 
 // Run implements poller.Work.
 func (e *Endpoint) Run() {
-	e.runWork()
+	for !e.runWork() {
+	}
 	e.letGo()
 }
 
@@ -131,7 +132,8 @@ func (e *Endpoint) drain() {
 	for {
 		if len(e.work) > 0 {
 			start := e.d.cfg.Clock.Now()
-			e.runWork()
+			for !e.runWork() {
+			}
 			e.slow.Store(e.d.cfg.Clock.Now()-start > quickRun)
 		}
 		e.serveTickets()
@@ -153,22 +155,16 @@ func (e *Endpoint) drain() {
 	}
 }
 
-func (e *Endpoint) runWork() {
+// runWork runs the work, and returns false if a panic cut it short.
+func (e *Endpoint) runWork() (returned bool) {
 	e.owner.Store(cpu.Goroutine())
-	for !e.runUntilPanic() {
-	}
-	e.owner.Store(0)
-}
-
-func (e *Endpoint) runUntilPanic() (returned bool) {
 	defer func() {
-		if returned {
+		if e.owner.Store(0); returned {
 			return
 		}
 		recovered := recover()
 		e.delivery.conclude(poller.Mishap(recovered))
 		if recovered == nil { // Goexit: another goroutine takes over, with this one's buffer
-			e.owner.Store(0)
 			go e.drainer()
 		}
 	}()

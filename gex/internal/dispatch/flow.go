@@ -32,12 +32,24 @@ func NewFlow(peer *xmit.Peer, source int, h *Handler) *Flow {
 // Deliver takes checked Message records for h, which lie in the turn's buffer.
 func (f *Flow) Deliver(t *poller.Turn, h *Handler, records []byte) error {
 	e := f.endpoint
+	if f.open() || !e.claim(t) {
+		return f.enqueue(h, records)
+	}
+	// Filled in place, since copying a fresh struct stalls the processor.
+	if n := len(e.work); n < cap(e.work) {
+		e.work = e.work[:n+1]
+	} else {
+		e.work = append(e.work, batch{})
+	}
+	b := &e.work[len(e.work)-1]
+	b.flow, b.handler, b.records, b.taken, b.large = f, h, records, 0, 0
+	return nil
+}
+
+func (f *Flow) enqueue(h *Handler, records []byte) error {
+	e := f.endpoint
 	if f.open() {
 		return wire.Malformed(wire.ReadHead(records), "it interrupts a large message")
-	}
-	if e.claim(t) {
-		e.work = append(e.work, batch{flow: f, handler: h, records: records})
-		return nil
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -85,8 +85,6 @@ func (f *Flow) Landed(t *poller.Turn) (size int, whole bool) {
 	if f.rest.Len() > 0 {
 		return 0, false
 	}
-	f.handler.Messages.Add(1)
-	f.handler.Bytes.Add(uint64(f.size))
 	f.finish(t, slices.Clip(f.buffer.Bytes))
 	return f.size, true
 }

@@ -22,6 +22,7 @@ import (
 type call struct {
 	size    int // of the reply's header
 	header  [dispatch.MaxHeader + 8]byte
+	request [dispatch.MaxHeader + 16]byte
 	payload []byte
 	err     error
 	done    atomic.Bool
@@ -69,7 +70,8 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 	head = head.With(wire.Tracked | wire.Awaited)
 	id := e.Completions.Begin(to, completion.Remote, completion.Watcher{Stage: completion.Remote, Observer: c})
 
-	if len(payload) > r.Inline || ctx.Err() != nil || pair.Send(head, uint64(id), header, payload, nil) != nil {
+	quick := len(payload) <= r.Inline && ctx.Err() == nil
+	if quick = quick && pair.Quick(head, append(wire.AppendWords(c.request[:0], uint64(id)), header...), payload); !quick {
 		if err := r.send(ctx, pair, head, id, header, gather.Slice(payload)); err != nil {
 			e.Completions.Abandon(id)
 			return buf, err

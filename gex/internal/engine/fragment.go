@@ -149,10 +149,7 @@ func (s *partSink) Release()               {}
 func (s *partSink) Done(err error) {
 	if r := s.r; err == nil {
 		if size, whole := r.flow.Landed(r.turn); whole {
-			r.turn.Messages++
-			r.counted++
-			r.peer.messages.Add(1)
-			r.peer.bytes.Add(uint64(size))
+			r.count(1, size)
 		}
 	}
 }

@@ -96,6 +96,15 @@ func (r *receiver) readRecords() (int, error) {
 	}
 	if r.glance = false; kept > 0 {
 		copy(buf, r.carry)
+	} else if h := wire.ReadHead(buf); h.Size() == n && r.left+r.padding == 0 && !r.checksum && !r.lane {
+		// One whole record is the case in which latency counts.
+		if size := h.Len() - r.prefix; h.Kind() == wire.Message && h.WithLen(0) == r.route && size >= 0 {
+			r.count(1, size)
+			return n, r.flow.Deliver(r.turn, r.handler, buf[:n])
+		}
+		if h.Kind() > wire.Drop && !h.Has(wire.Bulk) {
+			return n, r.takeControl(h, buf[wire.HeadSize:][:h.Len()])
+		}
 	}
 	rest, err := r.parse(buf[:kept+n])
 	if kept > 0 || len(rest) > 0 {
@@ -184,13 +193,18 @@ func (r *receiver) takeMessages(first wire.Head, b []byte) (size int, err error)
 		}
 		count, bytes = count+n, bytes+n*(same.Len()-r.prefix)
 	}
-	r.turn.Messages += count
-	r.counted += uint64(count)
-	r.handler.Messages.Add(uint64(count))
-	r.peer.messages.Add(uint64(count))
-	r.handler.Bytes.Add(uint64(bytes))
-	r.peer.bytes.Add(uint64(bytes))
+	r.count(count, bytes)
 	return size, r.flow.Deliver(r.turn, r.handler, b[:size])
+}
+
+// count notes messages for the last route's handler.
+func (r *receiver) count(messages, bytes int) {
+	r.turn.Messages += messages
+	r.counted += uint64(messages)
+	r.handler.Messages.Add(uint64(messages))
+	r.handler.Bytes.Add(uint64(bytes))
+	r.peer.messages.Add(uint64(messages))
+	r.peer.bytes.Add(uint64(bytes))
 }
 
 // follow finds the handler and flow of a record that is part of a message.
