@@ -1,8 +1,11 @@
 package gex
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/activemsg/activemsg/gex/internal/collective"
 )
 
 // Stats returns the rank's counters. It may be called at any time: from a
@@ -23,6 +26,7 @@ func (rt *Runtime) Stats() Stats {
 	for _, endpoint := range e.Dispatcher.Endpoints() {
 		s.Endpoints = append(s.Endpoints, EndpointStats{Name: endpoint.Name, InboxBytes: endpoint.Backlog(), OverflowBytes: endpoint.Overflow.Bytes()})
 	}
+	s.Teams = rt.teamStats()
 	if e.Started() {
 		p := e.Poller.Stats()
 		s.Poller = PollerStats{InjectedWrites: p.Injected, RetriedWrites: p.Retried, Callbacks: p.Callbacks, Parks: p.Parks, Handovers: p.Reliefs}
@@ -71,5 +75,25 @@ func (rt *Runtime) handlerStats() []HandlerStats {
 		}
 	}
 	slices.SortFunc(all, func(a, b HandlerStats) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+func (rt *Runtime) teamStats() (all []TeamStats) {
+	teams := rt.teams.Snapshot()
+	slices.SortFunc(teams, func(a, b collective.Status) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	for _, t := range teams {
+		s := TeamStats{Name: t.Name, Size: len(t.Members), Collectives: t.Number}
+		if t.Running {
+			s.Running = t.Op.String()
+		}
+		if t.Failure != nil {
+			s.Failure = t.Failure.Error()
+		}
+		if t.ID == rt.world.core.ID() {
+			all = slices.Insert(all, 0, s)
+		} else {
+			all = append(all, s)
+		}
+	}
 	return all
 }

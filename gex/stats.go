@@ -18,6 +18,8 @@ type Stats struct {
 	Handlers []HandlerStats `json:"handlers"`
 	// Endpoints has the default endpoint first.
 	Endpoints []EndpointStats `json:"endpoints"`
+	// Teams has those that are not freed, the world first.
+	Teams []TeamStats `json:"teams"`
 
 	Buffers BufferStats `json:"buffers"`
 	Poller  PollerStats `json:"poller"`
@@ -95,8 +97,9 @@ type HandlerStats struct {
 	// Running is the number of goroutines in it now.
 	Running int `json:"running"`
 	// Time estimates how long it has run, waits included, summed over goroutines.
-	// It is sampled, every 10 ms while traffic flows and every 250 ms otherwise,
-	// so it says little of a handler that has had less than a second.
+	// It is sampled, every 10 ms while traffic flows and every 250 ms otherwise
+	// (less often where ranks share cores), so it says little
+	// of a handler that has had less than a second.
 	Time time.Duration `json:"time"`
 }
 
@@ -107,6 +110,19 @@ type EndpointStats struct {
 	InboxBytes int `json:"inboxBytes"`
 	// OverflowBytes is what its handlers have sent without credit, and has not left.
 	OverflowBytes int64 `json:"overflowBytes"`
+}
+
+// TeamStats describes one team on this rank. Quiesce and Close have one of their
+// own, named "quiescence".
+type TeamStats struct {
+	Name string `json:"name"`
+	Size int    `json:"size"`
+	// Collectives counts those that this rank has entered.
+	Collectives uint64 `json:"collectives"`
+	// Running names the one that it is in now, such as "Barrier".
+	Running string `json:"running,omitzero"`
+	// Failure says why the team can run no more, if that is so.
+	Failure string `json:"failure,omitzero"`
 }
 
 // BufferStats describes the pool of packet buffers.

@@ -25,6 +25,8 @@ func TestMain(m *testing.M) {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == "as-gexrun":
 		os.Exit(run(os.Args[2:]))
+	case len(os.Args) > 2 && os.Args[1] == "as-program":
+		os.Exit(playProgram(os.Args[2]))
 	case len(os.Args) > 2 && os.Args[1] == "as-rank":
 		os.Exit(playRank(os.Args[2]))
 	}

@@ -1,7 +1,6 @@
 package status
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -101,9 +100,9 @@ func (v *View) doing(rank int) (all []clause) {
 	switch {
 	case len(all) > 0:
 		return all
-	case r.Idle < time.Second && r.Uptime > time.Second:
+	case r.Idle < 300*time.Millisecond && r.Sent.Messages+r.Received.Messages > 0:
 		return add(is, "communicating", 0)
-	case r.Computing():
+	case r.Computing() && r.Calm < r.Idle:
 		return add(is, "computing outside gex", r.Idle)
 	}
 	return add(is, "idle or blocked outside gex", r.Idle)
@@ -137,13 +136,16 @@ func (v *View) Explain(r *Rank, w Wait) string {
 // Verdict sums the job up in a line.
 func (v *View) Verdict() string {
 	var first []clause
-	var troubled []int
+	var troubled, idle []int
 	for _, rank := range slices.Sorted(maps.Keys(v.Ranks)) {
 		r := v.Ranks[rank]
 		for _, w := range r.Waits {
 			if w.For >= noticeable {
 				first = append(first, v.waiting(r, w))
 			}
+		}
+		if r.Idle >= time.Second {
+			idle = append(idle, rank)
 		}
 		if r.Phase == Failed || slices.ContainsFunc(r.Work, func(w Work) bool { return w.For >= noticeable }) {
 			troubled = append(troubled, rank)
@@ -154,7 +156,10 @@ func (v *View) Verdict() string {
 			troubled = append(troubled, rank)
 		}
 	}
-	return cmp.Or(v.follow(append(first, clause{next: troubled})), "no rank is held up")
+	if verdict := v.follow(append(first, clause{next: troubled})); verdict != "" {
+		return verdict
+	}
+	return strings.TrimSuffix("no rank is held up in gex; "+v.Describe(idle), "; ")
 }
 
 // follow writes the first clauses, the commonest foremost, and then tells of the

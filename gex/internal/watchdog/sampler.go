@@ -50,9 +50,13 @@ type callback struct {
 type sampler struct {
 	engine *engine.Engine
 	teams  *collective.Node
+	// pause is the gap between looks which shows that this process was stopped, as
+	// by Ctrl-Z. Its peers may have been too, so that time counts against nothing.
+	pause time.Duration
 
 	mu        sync.Mutex
 	began     time.Duration // the latest Join
+	looked    time.Duration
 	endpoints map[*dispatch.Endpoint]*stint[occupant]
 	callback  stint[callback]
 	events    stint[uint64]        // the sum of all that counts as progress
@@ -65,8 +69,8 @@ type sampler struct {
 	times   map[*dispatch.Handler]time.Duration
 }
 
-func (s *sampler) init(e *engine.Engine, teams *collective.Node) {
-	s.engine, s.teams = e, teams
+func (s *sampler) init(e *engine.Engine, teams *collective.Node, pause time.Duration) {
+	s.engine, s.teams, s.pause = e, teams, pause
 	s.endpoints, s.times = map[*dispatch.Endpoint]*stint[occupant]{}, map[*dispatch.Handler]time.Duration{}
 }
 
@@ -74,17 +78,8 @@ func (s *sampler) begin() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.engine.Clock.Now()
-	s.began, s.moved, s.sampled = now, now, now
+	s.began, s.looked, s.moved, s.sampled = now, now, now, now
 	s.cpu, s.computed = stint[time.Duration]{processCPU(), now}, now-time.Hour
-}
-
-// resume makes time in which the process did not run count against nothing.
-func (s *sampler) resume() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.moved = s.engine.Clock.Now()
-	s.callback.since = s.moved
-	clear(s.endpoints)
 }
 
 // sampleHandlers charges the time since the last sample to the handlers that run
@@ -93,7 +88,7 @@ func (s *sampler) sampleHandlers(thorough bool) (moved bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.engine.Clock.Now()
-	elapsed := now - s.sampled
+	elapsed := min(now-s.sampled, s.pause)
 	s.sampled, moved = now, s.lookLocked(now)
 	for _, o := range s.endpoints {
 		if h := o.value.handler; o.value.running && h != nil && !h.Concurrent {
@@ -110,6 +105,11 @@ func (s *sampler) sampleHandlers(thorough bool) (moved bool) {
 }
 
 func (s *sampler) lookLocked(now time.Duration) (moved bool) {
+	if now-s.looked > s.pause {
+		s.moved, s.callback.since = now, now
+		clear(s.endpoints)
+	}
+	s.looked = now
 	for _, e := range s.engine.Dispatcher.Endpoints() {
 		if s.endpoints[e] == nil {
 			s.endpoints[e] = new(stint[occupant])

@@ -7,9 +7,12 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/pprof"
 	"sync"
 	"time"
+
+	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/engine"
@@ -31,11 +34,13 @@ type Watchdog struct {
 	engine   *engine.Engine
 	teams    *collective.Node
 	patience time.Duration // negative: no alarms
+	round    time.Duration
 	stats    func() ([]byte, error)
 	reportTo string
 	host     string
 	program  string
 
+	crowd   atomic.Int64 // ranks for each core of this host
 	sampler sampler
 	hearsay hearsay
 	alarms  alarms
@@ -59,13 +64,22 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 	if e.Job.Launcher == "gexrun" {
 		w.reportTo = os.Getenv(probe.ReportVariable)
 	}
-	w.sampler.init(e, teams)
+	if w.round = slowestRound; patience > 0 {
+		w.round = min(w.round, patience/8)
+	}
+	w.sampler.init(e, teams, w.round+min(max(patience/2, 100*time.Millisecond), 2*time.Second))
 	w.hearsay.init(e)
 	e.Explain, teams.Witness = w.explain, w
 	e.OnStart(func() {
 		w.lifecycle.Lock()
 		defer w.lifecycle.Unlock()
 		w.listen()
+	})
+	e.OnJoin(func(context.Context) error {
+		if e.Mesh != nil {
+			w.crowd.Store(int64(e.Mesh.Nearby() / runtime.NumCPU()))
+		}
+		return nil
 	})
 	e.OnStop(func() {
 		w.lifecycle.Lock()
@@ -121,15 +135,7 @@ func (w *Watchdog) stop(failure error) {
 }
 
 func (w *Watchdog) run(stopping <-chan struct{}) {
-	round := slowestRound
-	if w.patience > 0 {
-		round = max(min(round, w.patience/8), time.Millisecond)
-	}
-	idle, busy := round, min(round, busySample)
-	if w.reportTo != "" {
-		idle, busy = min(round, reportIdleSample), min(round, reportSample)
-	}
-	period, nextRound := idle, time.Duration(0)
+	var period, nextRound time.Duration
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -143,23 +149,31 @@ func (w *Watchdog) run(stopping <-chan struct{}) {
 		}
 		now := w.engine.Clock.Now()
 		due := now >= nextRound
-		if w.sampler.sampleHandlers(due) {
-			period = busy
-		}
+		busy := w.sampler.sampleHandlers(due)
 		if due {
-			if nextRound > 0 && now-nextRound > pause { // as after Ctrl-Z, when the peers were stopped too
-				w.sampler.resume()
+			if nextRound > 0 && now-nextRound > w.sampler.pause {
 				w.hearsay.forget()
 			}
-			nextRound, period = now+round, idle
-			if w.sampler.sampleProgress() < time.Second {
-				period = busy
-			}
+			nextRound, busy = now+w.round, w.sampler.sampleProgress() < w.round
 			w.patrol()
+		}
+		if due || busy {
+			period = w.period(busy)
 		}
 		timer.Reset(period)
 	}
 }
 
-// pause is how late a round must be to show that this process was stopped.
-const pause = 2 * time.Second
+// period returns the time between samples, which is longer where ranks share cores.
+func (w *Watchdog) period(busy bool) time.Duration {
+	period := w.round
+	switch {
+	case busy && w.reportTo != "":
+		period = reportSample
+	case busy:
+		period = busySample
+	case w.reportTo != "":
+		period = reportIdleSample
+	}
+	return min(period*time.Duration(max(1, w.crowd.Load())), w.round)
+}

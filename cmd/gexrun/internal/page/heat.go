@@ -45,7 +45,7 @@ func heatMaps(ranks []Rank) []heatMap {
 	bytes := between(func(p gex.PeerStats) uint64 { return p.Sent.Bytes }, func(p gex.PeerStats) uint64 { return p.LinkBytes })
 	return []heatMap{
 		newHeatMap("Messages", "Calls count; their replies do not.", len(ranks), messages, count),
-		newHeatMap("Bytes", "All that crossed the links, collectives too; not puts and gets on mapped memory.", len(ranks), bytes, size),
+		newHeatMap("Bytes", "All on the links; not copies in mapped memory.", len(ranks), bytes, size),
 	}
 }
 
