@@ -10,7 +10,7 @@ func (q *Pair) Credit(amount int64, hold bool) {
 	q.limit += amount
 	if !hold && p.err == nil {
 		q.admit = q.limit
-		q.Credited.Wake()
+		q.credited()
 	}
 	q.resume(Polled)
 }
@@ -39,8 +39,28 @@ func (q *Pair) refund(cost int64) {
 	if cost > 0 {
 		q.limit += cost
 		q.admit += cost
-		q.Credited.Wake()
+		q.credited()
 	}
+}
+
+// Poll says that a sender has found no credit and will ask again, without
+// waiting. Credit is quiet, so otherwise nobody might read it.
+func (q *Pair) Poll() {
+	p := q.peer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !q.polled && q.spent >= q.admit && p.err == nil {
+		q.polled = true
+		p.env.Scheduler.Starved(1)
+	}
+}
+
+func (q *Pair) credited() {
+	if q.polled {
+		q.polled = false
+		q.peer.env.Scheduler.Starved(-1)
+	}
+	q.Credited.Wake()
 }
 
 func (q *Pair) starve(starved bool) {

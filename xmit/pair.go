@@ -29,6 +29,7 @@ type Pair struct {
 	tail    *outbuf.Buf // being filled; nil when the queue is empty
 	active  bool        // in the peer's list
 	starved bool        // the head of the queue waits for credit or a grant
+	polled  bool        // a sender that does not wait has found no credit
 
 	asked, granted uint64 // oversize messages, numbered from 1
 }
@@ -261,7 +262,7 @@ func (q *Pair) fail(err error) {
 	}
 	q.starve(false)
 	q.admit = math.MinInt64
-	q.Credited.Wake()
+	q.credited()
 }
 
 // overdraw decides on a send that has no credit.

@@ -120,8 +120,12 @@ func (r *Route) Recommended(to int) (int, error) {
 	if err == nil {
 		err = pair.Peer().Err()
 	}
-	if err != nil || pair.Available() <= 0 || r.Engine.congested(to) {
+	if err != nil {
 		return 0, err
+	}
+	if pair.Available() <= 0 || r.Engine.congested(to) {
+		pair.Poll()
+		return 0, nil
 	}
 	return r.Inline, nil
 }

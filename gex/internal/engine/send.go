@@ -67,6 +67,7 @@ func (r *Route) TrySend(to int, header, payload []byte) error {
 		err = m.start(pair, head, 0, header, nil, xmit.Now)
 	}
 	if errors.Is(err, errs.ErrNoCredit) {
+		pair.Poll()
 		return errWouldWait
 	}
 	return r.NotSent(to, err)
