@@ -51,6 +51,7 @@ type Endpoint struct {
 	next     int
 	delivery Delivery
 	stuckAt  int64 // the size at which the overflow last stopped draining
+	inVain   uint  // waits in a row in which it did not
 	turns    uint  // calls of Do and repayments of credit, for Position
 
 	mu      sync.Mutex

@@ -76,23 +76,27 @@ func (e *Endpoint) pause() bool {
 	// send far more than they receive.
 	if o := &e.Overflow; o.Bytes() > o.Cap/2 {
 		if o.Bytes() < e.stuckAt || e.stuckAt == 0 {
-			e.stuckAt = 0
-			if !e.waitWhile(func() bool { return o.Bytes() > o.Cap/2 }, func() uint64 { return uint64(o.Bytes()) }) {
+			// An overflow may drain only as this endpoint runs, so each wait in
+			// vain halves the next.
+			if e.waitWhile(patience>>e.inVain, func() bool { return o.Bytes() > o.Cap/2 }, func() uint64 { return uint64(o.Bytes()) }) {
+				e.stuckAt, e.inVain = 0, 0
+			} else {
 				e.stuckAt = o.Bytes()
+				e.inVain++
 			}
 		}
 	} else {
-		e.stuckAt = 0
+		e.stuckAt, e.inVain = 0, 0
 	}
 	return true
 }
 
-// waitWhile waits while full, as long as progress keeps changing.
-func (e *Endpoint) waitWhile(full func() bool, progress func() uint64) bool {
+// waitWhile waits while full, as long as progress keeps changing within limit.
+func (e *Endpoint) waitWhile(limit time.Duration, full func() bool, progress func() uint64) bool {
 	const step = time.Millisecond
 	seen, waited := progress(), time.Duration(0)
 	for full() {
-		if waited += step; waited > patience || e.d.cfg.Context.Err() != nil {
+		if waited += step; waited > limit || e.d.cfg.Context.Err() != nil {
 			return false
 		}
 		time.Sleep(step)

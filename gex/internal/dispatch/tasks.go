@@ -141,7 +141,7 @@ func (e *Endpoint) admit(size int) bool {
 	if !full() {
 		return true
 	}
-	if d.stuckAt.Load() != 1+d.finished.Load() && e.waitWhile(full, d.finished.Load) {
+	if d.stuckAt.Load() != 1+d.finished.Load() && e.waitWhile(patience, full, d.finished.Load) {
 		return true
 	}
 	d.stuckAt.Store(1 + d.finished.Load())
