@@ -22,7 +22,8 @@ func (rt *Runtime) Quiesce(ctx context.Context) error {
 
 // Close quiesces with the other ranks, and then leaves the job and frees the
 // runtime. If it cannot quiesce, because ctx ends or a rank is down, it leaves
-// all the same, and the peers see a departure. Closing again does nothing.
+// all the same, and the peers see a departure. Closing again only waits for
+// the first call.
 func (rt *Runtime) Close(ctx context.Context) error {
 	e := rt.engine
 	switch err := e.MayQuiesce(); {
@@ -30,6 +31,13 @@ func (rt *Runtime) Close(ctx context.Context) error {
 		return failed("Close", err)
 	case err != nil:
 		return failed("Close", e.Leave(ctx, ErrDeparted))
+	case rt.closing.Swap(true):
+		select {
+		case <-e.Context.Done():
+			return failed("Close", e.Leave(ctx, ErrDeparted)) // which waits for the teardown
+		case <-ctx.Done():
+			return failed("Close", fmt.Errorf("waiting for another goroutine's Close: %w", ctx.Err()))
+		}
 	}
 	late, err := rt.quiesce(ctx, true)
 	var reason error

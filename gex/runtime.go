@@ -23,6 +23,7 @@ type Runtime struct {
 	watchdog *watchdog.Watchdog
 	world    *Team
 	job      atomic.Pointer[job]
+	closing  atomic.Bool
 }
 
 // A Bootstrap connects a job to a launcher that gex does not know.
