@@ -222,3 +222,91 @@ func TestAbortEndsItsOwnWaitsAndSaysWhy(t *testing.T) {
 		rt.Abort(nil)
 	}, gextest.Config(gex.Config{Logger: new(logBook).logger()}))
 }
+
+func TestAbortAmidEveryKindOfSend(t *testing.T) {
+	eachTransport(t, func(t *testing.T) {
+		for round := range scale(6, 300) {
+			run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+				var handled, owed atomic.Int64
+				check := func(m gex.Message[parcel]) {
+					assert.NoError(t, intact(m.Payload, m.Header.Seq, m.Header.Size))
+					if handled.Inc() == int64(1+7*round%50) && rt.Rank() == 0 {
+						rt.Abort(errors.New("enough"))
+					}
+				}
+				take := gex.Handle(rt, "take", func(_ context.Context, m gex.Message[parcel]) error { check(m); return nil })
+				mirror := gex.HandleCall(rt, "mirror", func(ctx context.Context, m gex.Message[parcel]) (parcel, []byte, error) {
+					check(m)
+					return echo(ctx, m)
+				}, gex.Concurrent())
+				defer rt.Abort(nil)
+				if err := rt.Join(ctx); err != nil { // the other rank can be that quick
+					require.True(t, errors.Is(err, gex.ErrClosed) || errors.As(err, new(*gex.PeerError)), "%v", err)
+					return
+				}
+				sends := []func(to int, p parcel, payload []byte) error{
+					func(to int, p parcel, payload []byte) error {
+						defer clear(payload)
+						return take.Send(ctx, to, p, payload)
+					},
+					func(to int, p parcel, payload []byte) error {
+						defer clear(payload)
+						_, _, err := mirror.Call(ctx, to, p, payload)
+						return err
+					},
+					func(to int, p parcel, payload []byte) error {
+						owed.Add(2)
+						return take.SendAsync(ctx, to, p, payload, gex.OnLocal(func(error) { clear(payload); owed.Dec() }), gex.OnRemote(func(error) { owed.Dec() }))
+					},
+					func(to int, p parcel, _ []byte) error {
+						owed.Inc()
+						p.Size %= 900
+						m, err := take.Prepare(ctx, to, p, 900, gex.OnRemote(func(error) { owed.Dec() }))
+						if err != nil {
+							return err
+						}
+						return m.Commit(copy(m.Payload(), p.payload()))
+					},
+				}
+				inParallel(len(sends)*(2-rt.Rank()), func(g int) { // rank 0 also sends to itself
+					var err error
+					for i := 0; err == nil; i++ {
+						p := parcel{i, []int{8, 900, 20_000}[(i+g)%3]}
+						err = sends[g%len(sends)](1-rt.Rank()-g/len(sends), p, p.payload())
+					}
+					assert.True(t, errors.Is(err, gex.ErrNotSent) != errors.Is(err, gex.ErrOutcomeUnknown), "%v", err)
+					assert.True(t, errors.Is(err, gex.ErrClosed) == (rt.Rank() == 0), "rank %d: %v", rt.Rank(), err)
+				})
+				await(t, ctx, "every completion", func() bool { return owed.Load() == 0 })
+			}, gextest.Config(gex.Config{Logger: new(logBook).logger(), Limits: gex.Limits{Window: 8 << 10, BufferSize: 2 << 10, RingSize: 4 << 10}}))
+		}
+	})
+}
+
+func TestCloseFromSeveralGoroutines(t *testing.T) {
+	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		var seen sequence
+		take := gex.Handle(rt, "take", seen.take)
+		join(t, ctx, rt)
+		must(t, take.Send(ctx, 1-rt.Rank(), parcel{0, 1 << 20}, fill(0, 1<<20)))
+		inParallel(3-rt.Rank(), func(int) {
+			assert.NoError(t, rt.Close(ctx))
+			assert.EqualValues(t, 1, seen.total.Load())
+		})
+	})
+}
+
+func TestCloseAfterACallWasGivenUp(t *testing.T) {
+	reply := fill(0, 4<<20)
+	everywhere(t, 4, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		resume := newGate()
+		late := gex.HandleCall(rt, "late", func(ctx context.Context, _ gex.Message[none]) (none, []byte, error) {
+			return none{}, reply, resume.wait(ctx)
+		})
+		join(t, ctx, rt)
+		_, _, err := late.Call(soon(t, ctx), 3-rt.Rank(), none{}, nil)
+		wantError(t, err, context.DeadlineExceeded)
+		must(t, rt.Barrier(ctx))
+		resume.open()
+	})
+}

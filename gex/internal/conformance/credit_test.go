@@ -12,6 +12,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/gex/gextest"
 )
 
 func TestAllToAllOnTheSmallestBudget(t *testing.T) {
@@ -346,4 +347,75 @@ func TestEveryMechanismIsOnThePath(t *testing.T) {
 			require.Zero(t, stats.Buffers.InUse, "idle pairs give their buffers back")
 		}, limits(gex.Limits{Window: 16 << 20}))
 	})
+}
+
+// No goroutine of the sender ever waits in gex, so none reads the credit for it.
+func TestCreditReachesASenderThatOnlyPolls(t *testing.T) {
+	const n = 60
+	for _, way := range []string{"TrySend", "RecommendedPayload"} {
+		t.Run(way, func(t *testing.T) {
+			eachTransport(t, func(t *testing.T) {
+				var seen sequence
+				run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+					take := gex.Handle(rt, "take", func(ctx context.Context, m gex.Message[parcel]) error {
+						time.Sleep(time.Millisecond) // the sender's poller parks meanwhile
+						return seen.take(ctx, m)
+					})
+					join(t, ctx, rt)
+					for i := 0; i < n && rt.Rank() == 0; i++ {
+						await(t, ctx, "credit", func() bool {
+							if way == "RecommendedPayload" {
+								if size, _ := take.RecommendedPayload(1); size == 0 {
+									return false
+								}
+							}
+							return take.TrySend(1, parcel{i, 900}, fill(i, 900)) == nil
+						})
+					}
+				}, gextest.Config(gex.Config{Heartbeat: time.Hour, Limits: gex.Limits{Window: 1 << 10}}))
+				require.EqualValues(t, n, seen.total.Load())
+			})
+		})
+	}
+}
+
+// An endpoint whose overflow is more than half full pauses to let it drain. Here
+// it drains only as the endpoint runs, and a pause at each step would take minutes.
+func TestAnOverflowThatOnlyItsOwnEndpointDrains(t *testing.T) {
+	const n, size = 800, 900
+	l := tiny
+	l.MaxOverflow = 1 << 20
+	run(t, 1, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		var seen sequence
+		take := gex.Handle(rt, "take", seen.take)
+		join(t, ctx, rt)
+		must(t, rt.Endpoint("").Do(ctx, func() {
+			for i := range n {
+				must(t, take.Send(ctx, 0, parcel{i, size}, fill(i, size)))
+			}
+		}))
+		must(t, rt.Quiesce(ctx))
+		require.EqualValues(t, n, seen.total.Load())
+	}, limits(l))
+}
+
+func TestHandlersThatSendFarMoreThanTheyReceive(t *testing.T) {
+	const n, fanOut, size = 40, 20, 900
+	l := gex.Limits{Window: 8 << 10, MaxOverflow: 64 << 10} // a window of requests makes ten times the cap
+	everywhere(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		var seen sequence
+		take := gex.Handle(rt, "take", seen.take)
+		expand := gex.Handle(rt, "expand", func(ctx context.Context, m gex.Message[int]) (err error) {
+			for i := m.Header * fanOut; i < (m.Header+1)*fanOut && err == nil; i++ {
+				err = take.Send(ctx, 2, parcel{i, size}, fill(i, size))
+			}
+			return err
+		})
+		join(t, ctx, rt)
+		for i := 0; i < n && rt.Rank() == 0; i++ {
+			must(t, expand.Send(ctx, 1, i, nil))
+		}
+		must(t, rt.Quiesce(ctx))
+		require.EqualValues(t, n*fanOut*(rt.Rank()/2), seen.total.Load())
+	}, limits(l))
 }
