@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -73,7 +72,7 @@ func mpiBuild(flavour string) func(string) []string {
 
 var (
 	gexKit     = &kit{name: "gex", build: goBuild("..", "./cmd/gexrun", "./cmd/gexperf", "./examples/wordcount", "./examples/uts")}
-	plainGoKit = &kit{name: "plain Go", build: goBuild(".", "./floor", "./serialcount")}
+	plainGoKit = &kit{name: "plain Go", build: goBuild(".", "./floor", "./peak", "./serialcount")}
 	goPeersKit = &kit{name: "gRPC, drpc and NATS", build: goBuild(".", "./gopeers", "github.com/nats-io/nats-server/v2")}
 	ucxKit     = &kit{"UCX", []string{"ucx_perftest"}, "ucx-utils", nil}
 	openMPIKit = &kit{"Open MPI", []string{"mpicc.openmpi", "mpirun.openmpi", "cc"}, "openmpi-bin libopenmpi-dev gcc", mpiBuild("openmpi")}
@@ -108,20 +107,15 @@ func (l *lab) build(ctx context.Context, tables []table) error {
 	return nil
 }
 
-// execute runs a command to its end, and returns what it printed.
-func execute(ctx context.Context, argv ...string) (string, *os.ProcessState, error) {
+// output runs a command to its end, and returns what it printed.
+func output(ctx context.Context, argv ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // lets a launcher end its ranks
 	cmd.WaitDelay = 3 * time.Second
 	if err := cmd.Run(); err != nil {
-		return "", nil, fmt.Errorf("%.300s: %w\n%.2000s", strings.Join(argv, " "), errors.Join(err, ctx.Err()), &stderr)
+		return "", fmt.Errorf("%.300s: %w\n%.2000s", strings.Join(argv, " "), errors.Join(err, ctx.Err()), &stderr)
 	}
-	return stdout.String(), cmd.ProcessState, nil
-}
-
-func output(ctx context.Context, argv ...string) (string, error) {
-	out, _, err := execute(ctx, argv...)
-	return out, err
+	return stdout.String(), nil
 }

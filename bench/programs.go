@@ -6,23 +6,22 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"syscall"
-	"time"
+	"strings"
 )
 
 func (l *lab) programsTable() table {
 	source := filepath.Join(l.goroot, "src") + "/"
 	wordcount := func(label string, paths func() ([]string, error)) row {
-		return l.race(label, plainGoKit, []string{l.path("serialcount")}, "wordcount", paths)
+		return l.race(label, []string{l.path("serialcount")}, "wordcount", paths)
 	}
 	uts := func(label, rootChildren string) row {
-		return l.race(label, gexKit, []string{l.path("uts"), "-serial"}, "uts", func() ([]string, error) {
+		return l.race(label, []string{l.path("uts"), "-serial"}, "uts", func() ([]string, error) {
 			return words("-b %s -q 0.124875 -m 8 -r 42", rootChildren), nil
 		})
 	}
 	return table{
 		name: "programs", rounds: l.extraRounds,
-		header: []string{"Program", "Serial Go, s", "2 ranks, s", "Speed-up (range)", "Serial Go, MiB", "Largest rank, MiB"},
+		header: []string{"Program", "Serial Go, s", "2 ranks, s", "Speed-up (range)", "Serial Go, MiB", "Largest process, MiB"},
 		rows: []row{
 			wordcount("wordcount, a tenth of Go's source", func() ([]string, error) { return tenthOf(source) }),
 			wordcount("wordcount, all of it", func() ([]string, error) { return []string{source}, nil }),
@@ -33,7 +32,7 @@ func (l *lab) programsTable() table {
 }
 
 // race is a row for an example and its serial rival, which must print the same.
-func (l *lab) race(label string, k *kit, rival []string, example string, args func() ([]string, error)) row {
+func (l *lab) race(label string, rival []string, example string, args func() ([]string, error)) row {
 	var answer string
 	entrant := func(who string, k *kit, argv []string) probe {
 		return probe{who: who, kit: k, key: who + " " + label, run: func(ctx context.Context) ([]float64, error) {
@@ -41,22 +40,21 @@ func (l *lab) race(label string, k *kit, rival []string, example string, args fu
 			if err != nil {
 				return nil, err
 			}
-			start := time.Now()
-			out, state, err := execute(ctx, slices.Concat(argv, input)...)
+			out, err := output(ctx, slices.Concat([]string{l.path("peak")}, argv, input)...)
 			if err != nil {
 				return nil, err
 			}
+			out, usage, _ := strings.Cut(out, "\npeak: ")
 			if answer == "" {
 				answer = out
 			}
 			if out == "" || out != answer {
 				return nil, fmt.Errorf("%s: printed\n%s\nbut an earlier run printed\n%s", label, out, answer)
 			}
-			// Linux gives the peak of the largest process in the tree, in KiB.
-			return []float64{time.Since(start).Seconds(), float64(state.SysUsage().(*syscall.Rusage).Maxrss) / kib}, nil
+			return parseNumbers(strings.ReplaceAll(usage, " ", "\n"))
 		}}
 	}
-	serial := entrant("serial Go", k, rival)
+	serial := entrant("serial Go", plainGoKit, rival)
 	ours := entrant("gex", gexKit, []string{l.path("gexrun"), "-n", "2", l.path(example)})
 	return row{label, []probe{serial, ours}, func(res results) []string {
 		return []string{
