@@ -16,13 +16,13 @@ import (
 // or in part, until the next Flush to its rank returns. A plain handler, a
 // callback or Do must use PutAsync for a peer's memory.
 func (rt *Runtime) Put(ctx context.Context, dst Ref, src []byte) error {
-	return rt.PutV(ctx, dst.All(), whole(src))
+	return rt.memory.Copy(ctx, dst.inner, src, segment.Write)
 }
 
 // Get copies src to dst, which has the same length. If it fails, dst may have been
 // written in part, but is not written again. Put's other rules apply.
 func (rt *Runtime) Get(ctx context.Context, dst []byte, src Ref) error {
-	return rt.GetV(ctx, whole(dst), src.All())
+	return rt.memory.Copy(ctx, src.inner, dst, segment.Read)
 }
 
 // PutAsync starts a Put, and leaves src in use until the first of its completions;

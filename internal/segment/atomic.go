@@ -48,15 +48,16 @@ type Atomic struct {
 // Access returns what the operation needs of its segment.
 func (a Atomic) Access() Access { return a.Op != Load }
 
-// Check refuses an operation that does not exist for words of a width.
-func (a Atomic) Check(width uint64) error {
-	if a.Op <= Xor && a.Kind <= Float && (a.Kind != Float || a.Op < And) && (width == 4 || width == 8) {
-		return nil
-	}
-	return a.fault(width)
+// Exists says whether there is such an operation for words of a width.
+func (a Atomic) Exists(width uint64) bool {
+	return a.Op <= Xor && a.Kind <= Float && (a.Kind != Float || a.Op < And) && (width == 4 || width == 8)
 }
 
-func (a Atomic) fault(width uint64) error {
+// Check is Exists with a reason.
+func (a Atomic) Check(width uint64) error {
+	if a.Exists(width) {
+		return nil
+	}
 	if a.Kind == Float && a.Op >= And && a.Op <= Xor {
 		return fmt.Errorf("%w: the bitwise atomics are for integers, not floats", errs.ErrInvalid)
 	}
@@ -72,15 +73,14 @@ func (a Atomic) Apply(word []byte) (old uint64, aligned bool) {
 		return 0, false
 	case len(word) == 4:
 		return uint64(a.apply32((*uint32)(p))), true
+	case a.Op == Add && a.Kind != Float:
+		return atomic.AddUint64((*uint64)(p), a.Operand) - a.Operand, true
 	}
 	return a.apply64((*uint64)(p)), true
 }
 
 func (a Atomic) apply64(p *uint64) uint64 {
-	switch {
-	case a.Op == Add && a.Kind != Float:
-		return atomic.AddUint64(p, a.Operand) - a.Operand
-	case a.Op == Store || a.Op == Swap:
+	if a.Op == Store || a.Op == Swap {
 		return atomic.SwapUint64(p, a.Operand)
 	}
 	for {

@@ -58,24 +58,26 @@ func (w *Walker) Peek() []byte {
 // Skip implements gather.Walker.
 func (w *Walker) Skip(n int) { w.piece = w.piece[n:] }
 
-// Move copies between the rest of w and local memory of the same length: into
-// the segment if access is Write. It stops early if ctx ends.
-func (w *Walker) Move(ctx context.Context, local *gather.Cursor, access Access) error {
-	for unchecked := 0; local.Len() > 0; {
-		dst, src := local.Peek(), w.Peek()
+// Move copies between the layout, whose Ref's memory is mem, and local memory of
+// the same length: into the layout if access is Write. It stops early if ctx ends.
+func (l *Layout) Move(ctx context.Context, mem []byte, local *gather.Cursor, access Access) error {
+	c := l.Cursor()
+	for checked := local.Len(); local.Len() > 0; {
+		dst := local.Peek()
+		p := c.Next(len(dst))
+		local.Skip(p.Len)
+		src := mem[p.Off:][:p.Len]
+		dst = dst[:p.Len]
 		if access == Write {
 			dst, src = src, dst
 		}
-		n := min(len(dst), len(src))
-		if n <= cachedPiece {
+		if p.Len <= cachedPiece {
 			copy(dst, src)
-		} else if err := Copy(ctx, dst[:n], src[:n]); err != nil {
+		} else if err := Copy(ctx, dst, src); err != nil {
 			return err
 		}
-		w.Skip(n)
-		local.Skip(n)
-		if unchecked += n; unchecked > streamedPiece && local.Len() > 0 {
-			if unchecked = 0; ctx.Err() != nil {
+		if checked-local.Len() > streamedPiece && local.Len() > 0 {
+			if checked = local.Len(); ctx.Err() != nil {
 				return ctx.Err()
 			}
 		}

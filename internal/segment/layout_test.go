@@ -24,7 +24,7 @@ func TestSliceStaysInsideItsRef(t *testing.T) {
 }
 
 func TestRefSurvivesTheWire(t *testing.T) {
-	r := Ref{Key: 1<<63 + 5, Off: 5 << 30, Len: 7, Rank: 9, Tag: tagShared | 3}
+	r := Ref{Key: 1<<63 + 5, Off: 5 << 30, Len: 7, Home: Home{9, tagShared | 3}}
 	require.Equal(t, r, DecodeRef([RefSize]byte(r.Append(nil))))
 }
 

@@ -17,9 +17,6 @@ type Mappings struct {
 	closed bool
 }
 
-// Find returns the mapping of r's segment, or nil.
-func (m *Mappings) Find(r Ref) *Segment { return m.find(r) }
-
 // Attach maps the segment that whole describes, from its owner's file, which
 // stays the caller's to close. It leaves nothing behind if it fails.
 func (m *Mappings) Attach(whole Ref, file *os.File, faults Faults) error {
@@ -48,7 +45,7 @@ func (m *Mappings) Attach(whole Ref, file *os.File, faults Faults) error {
 	case b.liveWord().Load() != whole.Key:
 		b.unmap()
 		return whole.Stale()
-	case m.find(whole) != nil:
+	case m.Find(whole) != nil:
 		b.unmap()
 	default:
 		m.replace(whole.Slot(), &Segment{whole: whole, data: b.mem[headerSize:], live: b.liveWord(), backing: b})
@@ -60,7 +57,7 @@ func (m *Mappings) Attach(whole Ref, file *os.File, faults Faults) error {
 func (m *Mappings) Drop(r Ref) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.find(r) != nil {
+	if m.Find(r) != nil {
 		m.replace(r.Slot(), nil)
 	}
 }

@@ -23,8 +23,14 @@ const (
 type Ref struct {
 	Key      uint64 // the segment's generation: random, and never zero
 	Off, Len uint64
-	Rank     int32
-	Tag      uint32 // the slot in the owner's table, and the tag bits
+	Home
+}
+
+// Home says where a segment is listed. It is a struct of its own because the
+// compiler keeps no value of more than four fields in registers.
+type Home struct {
+	Rank int32
+	Tag  uint32 // the slot in the owner's table, and the tag bits
 }
 
 // Slot returns the segment's place in its owner's table.
@@ -108,8 +114,7 @@ func DecodeRef(b [RefSize]byte) Ref {
 		Key:  binary.LittleEndian.Uint64(b[0:]),
 		Off:  binary.LittleEndian.Uint64(b[8:]),
 		Len:  binary.LittleEndian.Uint64(b[16:]),
-		Rank: int32(binary.LittleEndian.Uint32(b[24:])),
-		Tag:  binary.LittleEndian.Uint32(b[28:]),
+		Home: Home{int32(binary.LittleEndian.Uint32(b[24:])), binary.LittleEndian.Uint32(b[28:])},
 	}
 }
 

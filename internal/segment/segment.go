@@ -71,23 +71,33 @@ func (s *Segment) File() (*os.File, error) {
 // Pin checks r against s and returns its bytes, which are valid until Unpin.
 // After an error nothing is pinned.
 func (s *Segment) Pin(r Ref, access Access) ([]byte, error) {
-	if r.Key != s.whole.Key {
-		return nil, r.Stale()
-	}
-	var err error
 	switch {
-	case s.state.Add(onePin)&retired != 0, s.live != nil && s.live.Load() != r.Key:
-		err = r.Stale()
+	case r.Key != s.whole.Key:
+	case s.TryPin(r, access):
+		return s.At(r), nil
+	case s.Retired():
 	case r.Tag&tagBadSlice != 0 || !fits(r.Off, r.Len, s.whole.Len):
-		err = r.fault()
+		return nil, r.fault()
 	case access == Write && s.whole.ReadOnly():
-		err = r.Unwritable()
-	default:
-		return s.data[r.Off : r.Off+r.Len : r.Off+r.Len], nil
+		return nil, r.Unwritable()
 	}
-	s.Unpin()
-	return nil, err
+	return nil, r.Stale()
 }
+
+// TryPin is Pin for a Ref with the right key, without the reason for a refusal.
+func (s *Segment) TryPin(r Ref, access Access) bool {
+	if r.Tag&tagBadSlice != 0 || !fits(r.Off, r.Len, s.whole.Len) || access == Write && s.whole.Tag&tagReadOnly != 0 {
+		return false
+	}
+	if s.state.Add(onePin)&retired != 0 || s.live != nil && s.live.Load() != r.Key {
+		s.Unpin()
+		return false
+	}
+	return true
+}
+
+// At returns the bytes of a Ref that is pinned.
+func (s *Segment) At(r Ref) []byte { return s.data[r.Off : r.Off+r.Len : r.Off+r.Len] }
 
 // Unpin ends one access.
 func (s *Segment) Unpin() {

@@ -15,10 +15,10 @@ func (t *slots) all() []atomic.Pointer[Segment] {
 	return nil
 }
 
-// find returns the segment of r's generation, or nil.
-func (t *slots) find(r Ref) *Segment {
-	if all := t.all(); r.Slot() < len(all) {
-		if s := all[r.Slot()].Load(); s != nil && s.whole.Key == r.Key {
+// Find returns the segment of r's generation, or nil.
+func (t *slots) Find(r Ref) *Segment {
+	if all, slot := t.array.Load(), int(r.Tag%MaxSegments); all != nil && slot < len(*all) {
+		if s := (*all)[slot].Load(); s != nil && s.whole.Key == r.Key {
 			return s
 		}
 	}

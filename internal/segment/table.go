@@ -106,7 +106,7 @@ func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(
 func (t *Table) describe(data []byte, readOnly bool) *Segment {
 	var key [8]byte
 	_, _ = rand.Read(key[:]) // never fails
-	whole := Ref{Key: binary.LittleEndian.Uint64(key[:]) | 1, Len: uint64(len(data)), Rank: t.rank}
+	whole := Ref{Key: binary.LittleEndian.Uint64(key[:]) | 1, Len: uint64(len(data)), Home: Home{Rank: t.rank}}
 	if readOnly {
 		whole.Tag = tagReadOnly
 	}
@@ -155,7 +155,7 @@ func (t *Table) Free(s *Segment) (ended bool, err error) {
 
 // Pin finds r's segment and pins it. The caller must Unpin unless it fails.
 func (t *Table) Pin(r Ref, access Access) (*Segment, []byte, error) {
-	s := t.find(r)
+	s := t.Find(r)
 	if s == nil || r.Rank != t.rank {
 		return nil, nil, r.Stale()
 	}

@@ -42,6 +42,28 @@ func (t *Transfer) check() error {
 	return nil
 }
 
+// maxQuick is the size beyond which a copy dwarfs the general path.
+const maxQuick = 64 << 10
+
+// Copy is Do for one range and one slice.
+func (m *Memory) Copy(ctx context.Context, r segment.Ref, local []byte, access segment.Access) error {
+	if r.Len == uint64(len(local)) && len(local) <= maxQuick {
+		if s := m.quick(ctx, r, access); s != nil {
+			if race.Release(); access == segment.Write {
+				copy(s.At(r), local)
+			} else {
+				copy(local, s.At(r))
+			}
+			race.Acquire()
+			s.Unpin()
+			m.count.directTransfers.Inc()
+			m.count.directBytes.Add(r.Len)
+			return nil
+		}
+	}
+	return m.Do(ctx, &Transfer{Remote: segment.Whole(r), Local: gather.Slice(local), Access: access})
+}
+
 // Do performs t, and returns when the data is in place.
 func (m *Memory) Do(ctx context.Context, t *Transfer) error {
 	err := t.check()
@@ -136,8 +158,7 @@ func (m *Memory) moveDirect(ctx context.Context, t *Transfer) (done bool, err er
 	m.count.directTransfers.Inc()
 	m.count.directBytes.Add(uint64(t.Local.Len()))
 	race.Release()
-	w := t.Remote.Walk(mem)
-	err = w.Move(ctx, &t.Local, t.Access)
+	err = t.Remote.Move(ctx, mem, &t.Local, t.Access)
 	race.Acquire()
 	if err != nil {
 		return true, errs.OutcomeUnknown(err)

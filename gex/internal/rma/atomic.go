@@ -16,6 +16,23 @@ const anAtomic = "an atomic"
 
 // Apply performs a on the word that r names, and returns the bits it held before.
 func (m *Memory) Apply(ctx context.Context, r segment.Ref, a segment.Atomic) (uint64, error) {
+	if s := m.quick(ctx, r, a.Access()); s != nil {
+		var old uint64
+		applied := a.Exists(r.Len)
+		if applied {
+			race.Release()
+			old, applied = a.Apply(s.At(r))
+			race.Acquire()
+		}
+		if s.Unpin(); applied {
+			m.count.directAtomics.Inc()
+			return old, nil
+		}
+	}
+	return m.applyChecked(ctx, r, a)
+}
+
+func (m *Memory) applyChecked(ctx context.Context, r segment.Ref, a segment.Atomic) (uint64, error) {
 	err := m.checkBlocking(ctx, r, a.Access())
 	if err == nil {
 		err = a.Check(r.Len)
@@ -90,7 +107,7 @@ func (o *op) startAtomic(r segment.Ref, a segment.Atomic, watchers []completion.
 func (m *Memory) serveAtomic(from int, h wire.Head, body []byte) error {
 	r := refAt(body, 5)
 	a := segment.Atomic{Op: segment.Op(wire.Word(body, 1)), Kind: segment.Kind(wire.Word(body, 2)), Operand: wire.Word(body, 3), Expected: wire.Word(body, 4)}
-	if a.Check(r.Len) != nil {
+	if !a.Exists(r.Len) {
 		return wire.Malformed(h, "there is no such atomic")
 	}
 	var old uint64

@@ -134,6 +134,20 @@ func (m *Memory) checkBlocking(ctx context.Context, r segment.Ref, access segmen
 
 func (m *Memory) owns(r segment.Ref) bool { return int(r.Rank) == m.e.Rank }
 
+// quick pins a peer's mapped segment for a blocking call that nothing is wrong
+// with. If it returns nil, the checks will say why, or find another way.
+func (m *Memory) quick(ctx context.Context, r segment.Ref, access segment.Access) *segment.Segment {
+	if uint(r.Rank) < uint(len(m.peers)) {
+		if s := m.peers[r.Rank].mapped.Find(r); s != nil && s.TryPin(r, access) {
+			if ctx.Err() == nil && !m.e.MustNotWait() {
+				return s
+			}
+			s.Unpin()
+		}
+	}
+	return nil
+}
+
 // direct pins a checked reference's bytes, if they are in this address space.
 // It returns no segment and no error if they are not.
 func (m *Memory) direct(r segment.Ref, access segment.Access) (*segment.Segment, []byte, error) {
