@@ -97,9 +97,8 @@ type HandlerStats struct {
 	// Running is the number of goroutines in it now.
 	Running int `json:"running"`
 	// Time estimates how long it has run, waits included, summed over goroutines.
-	// It is sampled, every 10 ms while traffic flows and every 250 ms otherwise
-	// (less often where ranks share cores), so it says little
-	// of a handler that has had less than a second.
+	// It is sampled, every 50 ms while traffic flows and every 250 ms otherwise
+	// (less often where ranks share cores), so it is rough below a few seconds.
 	Time time.Duration `json:"time"`
 }
 

@@ -23,7 +23,7 @@ import (
 // How often the rank is looked at.
 const (
 	slowestRound = 250 * time.Millisecond // its counters, and an idle rank's handlers
-	busySample   = 10 * time.Millisecond  // its handlers, while traffic flows
+	busySample   = 50 * time.Millisecond  // its handlers, while traffic flows
 	// The same while gexrun makes a report.
 	reportSample     = 2 * time.Millisecond
 	reportIdleSample = 25 * time.Millisecond
