@@ -23,6 +23,7 @@ func (rt *Runtime) makeWorld() error {
 	if err != nil {
 		return err
 	}
+	core.UseMailboxes()
 	rt.world = &Team{rt: rt, core: core}
 	return rt.moveJob(rt.world)
 }

@@ -93,6 +93,8 @@ type Poller struct {
 	interest atomic.Int64
 	alert    atomic.Bool // the last reader left the rings to ring for any bytes
 
+	anyCrowd atomic.Bool // manners.crowded, for those that are not the reader
+
 	// The reader's own.
 	links
 	manners

@@ -55,7 +55,10 @@ type manners struct {
 
 // Crowd says that the host has more ranks than cores, so that a spinner should
 // yield its own.
-func (p *Poller) Crowd() { p.Do(func() { p.crowded = true }) }
+func (p *Poller) Crowd() {
+	p.anyCrowd.Store(true)
+	p.Do(func() { p.crowded = true })
+}
 
 // idle follows a pass that found nothing. It returns false when it is time to park.
 func (p *Poller) idle(s *spin) bool {

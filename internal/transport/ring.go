@@ -73,6 +73,7 @@ type Ring struct {
 	bell   bell
 	unmap  func()
 	halves atomic.Int32
+	mail   Mailbox
 	_      [64]byte
 
 	// The reader's.
@@ -95,6 +96,7 @@ func newRing(in, out []byte, b bell, unmap func()) *Ring {
 	r := &Ring{bell: b, unmap: unmap, in: newLane(in), out: newLane(out)}
 	r.limit, r.zeroed = uint64(len(r.out.data)), uint64(len(r.out.data))
 	r.halves.Store(2)
+	r.mail.init(r)
 	return r
 }
 
@@ -227,6 +229,7 @@ func (r *Ring) closeHalf(closed *bool, closeBell func()) {
 		*closed = true
 		closeBell()
 		if r.halves.Add(-1) == 0 {
+			r.mail.keepLetters()
 			r.unmap()
 		}
 	}

@@ -140,7 +140,7 @@ func (t *Team) report(f *fault) error {
 	if down := f.untold.Swap(nil); down != nil {
 		record := t.notice(f.from, down)
 		for _, step := range t.steps {
-			t.node.net.Post(t.members[step.Peer], record)
+			t.node.net.Post(step.job, record)
 		}
 	}
 	return f.err

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/activemsg/activemsg/internal/transport"
 )
 
 // A mockJob is a Network in memory, for use in a synctest bubble. Each record
@@ -93,8 +95,9 @@ func (n mockNet) Post(to int, record []byte) {
 	})
 }
 
-func (mockNet) MayWait() error { return nil }
-func (mockNet) Idle() bool     { return true }
+func (mockNet) MayWait() error                 { return nil }
+func (mockNet) Mailbox(int) *transport.Mailbox { return nil }
+func (mockNet) Idle() bool                     { return true }
 func (n mockNet) NewPort(fmt.Stringer) Port {
 	return &mockPort{mockJob: n.mockJob, bell: make(chan struct{}, 1)}
 }
@@ -116,6 +119,8 @@ func (p *mockPort) Wait(ctx context.Context, ready func() bool) error {
 	}
 	return nil
 }
+
+func (p *mockPort) Watch(*transport.Mailbox, uint64) bool { return false }
 
 func (p *mockPort) Wake() {
 	select {

@@ -13,6 +13,7 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
@@ -66,6 +67,8 @@ func (n *network) Idle() bool {
 	return busy == 0
 }
 
+func (n *network) Mailbox(rank int) *transport.Mailbox { return n.engine.Peer(rank).Mailbox() }
+
 func (n *network) NewPort(what fmt.Stringer) Port {
 	return &port{network: n, why: poller.Reason{What: "collective", Rank: -1, Detail: what}}
 }
@@ -74,6 +77,7 @@ type port struct {
 	*network
 	why     poller.Reason
 	changed notify.List
+	vigil   poller.Vigil
 	open    atomic.Int64
 
 	// The transfers since the port was last settled.
@@ -87,6 +91,10 @@ func (p *port) Wait(ctx context.Context, ready func() bool) error {
 		return ctx.Err() // the caller says what it waited for
 	}
 	return err
+}
+
+func (p *port) Watch(m *transport.Mailbox, number uint64) bool {
+	return p.engine.Poller.Watch(&p.vigil, m, number)
 }
 
 func (p *port) Wake() { p.changed.Wake() }

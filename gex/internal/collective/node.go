@@ -27,6 +27,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/transport"
 )
 
 // A Network is what a Node needs of the runtime. Its ranks are the job's.
@@ -38,6 +39,8 @@ type Network interface {
 	MayWait() error
 	// Idle reports whether no handler or other work of the runtime is under way.
 	Idle() bool
+	// Mailbox returns that of the link to a rank, or nil if it has none just now.
+	Mailbox(rank int) *transport.Mailbox
 	// NewPort returns a port whose waits are explained by what.
 	NewPort(what fmt.Stringer) Port
 }
@@ -48,6 +51,8 @@ type Port interface {
 	// Wait returns nil once ready does. Whoever makes ready true calls Wake.
 	Wait(ctx context.Context, ready func() bool) error
 	Wake()
+	// Watch spins briefly for a letter, and reports whether it came.
+	Watch(m *transport.Mailbox, number uint64) bool
 	// Expect prepares for a peer to fill dst by calling Push with the ticket.
 	Expect(from int, dst []byte) (ticket uint64)
 	Push(to int, ticket uint64, src []byte)

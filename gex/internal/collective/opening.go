@@ -9,11 +9,12 @@ import (
 
 	"github.com/activemsg/activemsg/gex/internal/collective/schedule"
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/transport"
 )
 
 // opening is a team's state for the exchange that starts each collective.
 type opening struct {
-	steps  []schedule.Step
+	steps  []step
 	rounds []round // by Step.Round
 
 	// The owner's.
@@ -21,8 +22,15 @@ type opening struct {
 	step    int    // how far the exchange has got
 	sent    bool   // that step's record has gone
 	awaited *slot
-	peer    int         // the job rank that fills awaited
-	arrived func() bool // made once, since a closure for each wait would allocate
+	mailbox *transport.Mailbox // where else the record may come
+	peer    int                // the job rank that fills awaited
+	arrived func() bool        // made once, since a closure for each wait would allocate
+}
+
+type step struct {
+	schedule.Step
+	job     int                // Peer's job rank
+	mailbox *transport.Mailbox // the owner's; see shortcut.go
 }
 
 // A round holds what one neighbour sends. The neighbour can be one collective
@@ -40,8 +48,8 @@ type slot struct {
 }
 
 func (o *opening) prepare(t *Team, steps []schedule.Step) {
-	o.steps = steps
 	for _, s := range steps {
+		o.steps = append(o.steps, step{Step: s, job: t.members[s.Peer]})
 		for len(o.rounds) <= s.Round {
 			o.rounds = append(o.rounds, round{from: -1})
 		}
@@ -50,7 +58,8 @@ func (o *opening) prepare(t *Team, steps []schedule.Step) {
 		}
 	}
 	o.arrived = func() bool {
-		return o.awaited.number.Load() == t.number || t.fault.Load() != nil && t.failure(o.awaits) != nil
+		return o.awaited.number.Load() == t.number || o.mailbox != nil && o.mailbox.Has(t.number) ||
+			t.fault.Load() != nil && t.failure(o.awaits) != nil
 	}
 }
 
@@ -73,31 +82,54 @@ func (t *Team) receiveSummary(from int, h header) error {
 }
 
 // swap carries out one step: it sends t.record and returns the peer's, if any.
-func (t *Team) swap(step *schedule.Step) (header, error) {
-	if step.Send && !t.sent {
-		t.record[1] = byte(step.Round)
-		t.node.net.Post(t.members[step.Peer], t.record)
+func (t *Team) swap(s *step) (header, error) {
+	short := t.short && s.mailbox != nil
+	if s.Send && !t.sent {
+		var put, dozing bool
+		if short {
+			put, dozing = s.mailbox.Put(t.number, t.record)
+		}
+		if !put {
+			t.record[1] = byte(s.Round)
+			t.node.net.Post(s.job, t.record)
+		} else if dozing {
+			t.node.net.Post(s.job, t.wake)
+		}
 	}
 	t.sent = false
-	if step.Merge == schedule.None {
+	if s.Merge == schedule.None {
 		return nil, nil
 	}
-	s := &t.rounds[step.Round].slots[t.record.kind()-kindOpening][t.number%2]
-	for s.number.Load() != t.number {
-		t.awaited, t.peer = s, t.members[step.Peer]
+	t.awaited = &t.rounds[s.Round].slots[t.record.kind()-kindOpening][t.number%2]
+	if t.awaited.number.Load() == t.number {
+		return t.awaited.record, nil
+	}
+	if short && t.port.Watch(s.mailbox, t.number) {
+		return t.takeLetter(s)
+	}
+	return t.await(s)
+}
+
+func (t *Team) await(s *step) (header, error) {
+	if t.peer, t.mailbox = s.job, nil; s.mailbox != nil && t.record.kind() == kindOpening {
+		t.mailbox = s.mailbox
+		s.mailbox.Doze(t.number)
+	}
+	for {
 		err := t.port.Wait(t.ctx, t.arrived)
-		if s.number.Load() == t.number {
-			break
+		if err == nil && t.fault.Load() != nil {
+			err = t.failure(t.awaits) // first, since a peer's record comes before its departure
 		}
-		if err == nil {
-			err = t.failure(t.awaits)
-		}
-		if err != nil && s.number.Load() != t.number {
+		switch {
+		case t.awaited.number.Load() == t.number:
+			return t.awaited.record, nil
+		case t.mailbox != nil && t.mailbox.Has(t.number):
+			return t.takeLetter(s)
+		case err != nil:
 			t.sent = true
 			return nil, err
 		}
 	}
-	return s.record, nil
 }
 
 // open runs the opening exchange, and reports whether all members made the same
@@ -105,7 +137,11 @@ func (t *Team) swap(step *schedule.Step) (header, error) {
 // t.record ends as everyone's, reduced or in rank order.
 func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err error) {
 	disagree := func() { t.record, t.record[2] = t.record[:headerSize], 1 }
+	if t.allowed && (t.number < 16 || t.number%64 == 0) {
+		t.findMailboxes()
+	}
 	if !t.suspended {
+		t.short = !rides || c.summarySize(t.Size()) <= maxLetterBody
 		t.step, t.record = 0, startRecord(t.record, kindOpening, 0, t.id, t.number, signature)
 		if c.refusal != nil {
 			disagree()
@@ -183,6 +219,7 @@ func (t *Team) explain(signature uint64, c *call) (verdict, err error) {
 	if c.refusal != nil {
 		signature = mix(signature, uint64(t.rank))
 	}
+	t.short = false
 	text := fmt.Sprintf("rank %d called %s", t.node.rank, c.describe())
 	text = text[:min(len(text), maxTestimony-testimonyHead)]
 	mine := binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint64(nil, signature), uint16(len(text)))

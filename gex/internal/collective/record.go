@@ -29,6 +29,7 @@ const (
 	kindExplain                 // the same exchange again; body: the calls in words
 	kindData                    // word: which transfer between the two; body: its data
 	kindReady                   // word: the same; body: the ticket to push it with, and its length
+	kindWake                    // look in the mailbox
 	kindAsk                     // has the receiver entered this collective?
 	kindAnswer                  // flag: a presence
 	kindBroken                  // see notice.go
@@ -70,6 +71,9 @@ func (t *Team) receive(from int, h header) error {
 	switch h.kind() {
 	case kindData, kindReady:
 		return t.receiveNote(peer, h)
+	case kindWake:
+		t.port.Wake()
+		return nil
 	case kindAsk:
 		t.node.answer(from, h, t, nil)
 		return nil

@@ -35,6 +35,7 @@ type Team struct {
 	suspended bool // the opening exchange is to be taken up again
 
 	opening
+	shortcuts
 	mover mover
 	watch watch
 
