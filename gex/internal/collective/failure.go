@@ -139,8 +139,8 @@ func (t *Team) abandon(number uint64, cause error) error {
 func (t *Team) report(f *fault) error {
 	if down := f.untold.Swap(nil); down != nil {
 		record := t.notice(f.from, down)
-		for _, step := range t.steps {
-			t.node.net.Post(step.job, record)
+		for i := range t.steps {
+			t.node.net.Post(t.steps[i].job, record)
 		}
 	}
 	return f.err

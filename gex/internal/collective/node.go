@@ -2,7 +2,7 @@
 //
 // Every collective starts with the opening exchange (opening.go), whose pattern
 // depends only on the team's size. It compares the members' calls and carries
-// small data. Only once it has shown that all members are in the same call does
+// small data (shortcut.go is its quickest way). Only once it has shown that all members are in the same call does
 // larger data move (transfer.go), as package schedule directs. A collective that
 // cannot finish breaks its team for good (failure.go), after a roll call that
 // finds out who is missing (rollcall.go).

@@ -137,8 +137,8 @@ func (t *Team) lookRound() (number uint64, whom []int) {
 			e.asked, whom = true, append(whom, r)
 		}
 	}
-	for _, step := range t.steps {
-		ask(step.Peer)
+	for i := range t.steps {
+		ask(t.steps[i].Peer)
 	}
 	for r := 0; near && r < t.Size(); r++ {
 		ask(r)

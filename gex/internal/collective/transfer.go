@@ -149,6 +149,9 @@ func (m *mover) post(to int, k kind, index uint64, body []byte) {
 }
 
 func (m *mover) Wait() {
+	if m.err == nil { // the port looks only when it has to wait
+		m.err = m.team.ctx.Err()
+	}
 	for m.err == nil {
 		if m.match(); m.err != nil || len(m.waiting) == 0 && m.team.port.Settled() {
 			break

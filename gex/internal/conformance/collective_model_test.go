@@ -209,7 +209,7 @@ func TestSumHasTheSameBitsAtEveryLength(t *testing.T) {
 	})
 }
 
-func TestLongBroadcastAndOddElements(t *testing.T) {
+func TestLongVectorsAndOddElements(t *testing.T) {
 	everywhere(t, 4, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		require.NoError(t, rt.Join(ctx))
 		world := rt.World()
@@ -221,7 +221,20 @@ func TestLongBroadcastAndOddElements(t *testing.T) {
 		require.NoError(t, gex.Broadcast(ctx, world, got, 2))
 		require.True(t, string(want) == string(got))
 
-		type huge [5000]uint64 // one element exceeds a chunk, and some ranks own none
+		// Two rounds of the pipeline, the second of which is short.
+		long := make([]uint64, 1<<17+1001)
+		for i := range long {
+			long[i] = uint64(i)
+		}
+		require.NoError(t, gex.AllReduce(ctx, world, long, long, gex.Sum[uint64]()))
+		require.Equal(t, uint64(0), long[0])
+		for i := 1; i < len(long); i++ {
+			if long[i] != long[i-1]+4 {
+				t.Fatalf("element %d is %d", i, long[i])
+			}
+		}
+
+		type huge [5000]uint64 // some ranks own no element
 		v := []huge{{4999: 1}}
 		require.NoError(t, gex.AllReduce(ctx, world, v, v, gex.Custom(func(a, b huge) huge { return huge{4999: a[4999] + b[4999]} })))
 		require.Equal(t, uint64(4), v[0][4999])

@@ -2,7 +2,7 @@ package schedule
 
 // Broadcast copies the root's n elements of Dst to every rank's Dst.
 func (p *Plan) Broadcast(n, root int) {
-	segment := max(1, p.Segment/p.Width)
+	segment := max(1, p.Segment/4/p.Width) // short, since a chain takes Size of them to fill
 	switch {
 	case p.Size <= 3 || !p.large(n):
 		p.descend(root, func(int, int) Span { return Dst.at(0, n) })

@@ -55,13 +55,13 @@ type Tuning struct {
 	Block int
 	// Swap is the same for an all-to-all, where forwarding costs more.
 	Swap int
-	// Segment is how much a pipelined algorithm handles in one round.
+	// Segment is how much a pipelined reduction handles in one round.
 	Segment int
 }
 
-// Default returns the tuning that the runtime uses: a segment, its operands and
-// the links' buffers together stay in a core's second-level cache.
-func Default() Tuning { return Tuning{Block: 8 << 10, Swap: 256, Segment: 256 << 10} }
+// Default returns the tuning that the runtime uses. Smaller segments would fit a
+// nearer cache, but each costs a wait for every peer, and measure slower.
+func Default() Tuning { return Tuning{Block: 8 << 10, Swap: 256, Segment: 1 << 20} }
 
 // window is the number of peers that a direct algorithm deals with in a round.
 const window = 16

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/activemsg/activemsg/internal/race"
 )
 
 // A call is a collective with its serial definition.
@@ -162,7 +164,10 @@ func TestSchedulesMatchTheSerialModel(t *testing.T) {
 // are left to the full test.
 func TestLargeTeams(t *testing.T) {
 	linear, square := []int{4096}, []int{37}
-	if os.Getenv("GEX_TEST_FULL") != "" {
+	if race.Enabled { // under which each rank's coroutine is costly
+		linear = []int{300}
+	}
+	if os.Getenv("GEX_TEST_FULL") == "1" && !race.Enabled {
 		linear, square = []int{1000, 2049, 4095, 4096}, []int{1000, 4096}
 	}
 	for _, operation := range operations {
@@ -224,7 +229,7 @@ func TestCosts(t *testing.T) {
 	for _, size := range []int{2, 3, 4, 7, 8, 9, 100, 1000, 2049, 4095, 4096} {
 		log := bits.Len(uint(size - 1))
 		sweep := (size + window - 2) / window // the rounds it takes to meet every peer
-		const block, segment = 64 << 10, 256 << 10
+		const block, segment = 64 << 10, 1 << 20
 		small, large, others := 64*size, block*size, block*(size-1)
 		chunks := block/min(block, max(8<<10, segment/size)) + 2
 		root := size / 3
@@ -243,7 +248,7 @@ func TestCosts(t *testing.T) {
 			"small reduce-scatter": {func(p *Plan) { p.ReduceScatter(64) }, log + 2, 3 * small, 2 * small},
 			"small scan":           {func(p *Plan) { p.Scan(small) }, log + 2, (log + 1) * small, 3 * small},
 			"large broadcast":      {func(p *Plan) { p.Broadcast(large, root) }, log + 2, 2 * large, 0},
-			"huge broadcast":       {func(p *Plan) { p.Broadcast(segment*size, root) }, size + 1, segment * max(size, 6), 0},
+			"huge broadcast":       {func(p *Plan) { p.Broadcast(segment/4*size, root) }, size + 1, segment / 4 * max(size, 6), 0},
 			"large gather":         {func(p *Plan) { p.Gather(Equal(block), root) }, sweep, others, 0},
 			"large scatter":        {func(p *Plan) { p.Scatter(Equal(block), root) }, sweep, others, 0},
 			"large allgather":      {func(p *Plan) { p.AllGather(Equal(block)) }, log, others, 0},
