@@ -5,6 +5,7 @@ package segment
 
 import (
 	"errors"
+	"math"
 	"os"
 	mapped "sync/atomic"
 
@@ -13,8 +14,8 @@ import (
 
 // Limits.
 const (
-	MaxSegments = 1 << 20 // live segments of one rank
-	MaxSize     = 1 << 46 // bytes in one segment
+	MaxSegments = 1 << 20                   // live segments of one rank
+	MaxSize     = min(1<<46, math.MaxInt/2) // bytes in one segment
 )
 
 // Access says what a pin is for.
