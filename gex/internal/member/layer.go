@@ -22,7 +22,7 @@ type Layer struct {
 // Attach adds membership to an engine that has not joined.
 func Attach(e *engine.Engine) *Layer {
 	l := &Layer{Member: New(e.Rank, e.Size, e.Settings.Heartbeat, &engineNetwork{e, map[int]uint64{}})}
-	l.subscriptions.init(e.Context, e.Size)
+	l.init(e.Context, e.Size)
 	e.OnRecord(wire.MemberKinds, func(from int, _ wire.Head, body []byte) error { return l.Receive(from, body) })
 	e.OnDown(func(down *errs.PeerError, clean bool) {
 		if down.Rank != e.Rank {
