@@ -39,6 +39,8 @@ func (j *Job) Program() string {
 // Places lists where this user's ranks seem to listen.
 func Places() (places []Place, _ error) {
 	names, err := socketNames()
+	again, _ := socketNames() // the kernel's list can skip a socket while others close
+	names = append(names, again...)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if p, ok := parsePlace(name); ok {
