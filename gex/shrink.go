@@ -59,6 +59,7 @@ func (t *Team) shrink(ctx context.Context, minority bool) (*Team, error) {
 	if !minority {
 		poll.Electorate = founders
 	}
+	defer rt.watchdog.Meet("in Shrink", poll.Members)()
 	survivors, round, err := rt.member.Agree(ctx, poll)
 	if err != nil {
 		return nil, err

@@ -37,7 +37,7 @@ type Rank struct {
 	Idle time.Duration `json:"idle"`
 	Calm time.Duration `json:"calm"`
 
-	Waits []Wait `json:"waits,omitempty"` // the oldest first
+	Waits []Wait `json:"waits,omitempty"`
 	Work  []Work `json:"work,omitempty"`
 	Teams []Team `json:"teams,omitempty"` // those that have run a collective
 	// MoreTeams says that Teams was cut short.
@@ -64,6 +64,8 @@ type Wait struct {
 	// Link is the word between What and the awaited ranks, if they are to be named.
 	Link string `json:"link,omitzero"`
 	On   []int  `json:"on,omitempty"`
+	// Joint says that On holds all who must come to the same wait.
+	Joint bool `json:"joint,omitzero"`
 	// Team is set instead of On in a collective: only its members know who is late.
 	Team       uint64        `json:"team,omitzero,string"`
 	Goroutines int           `json:"goroutines"`

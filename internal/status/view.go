@@ -60,6 +60,15 @@ func (r *Rank) Beside(waiter *Rank, w Wait) bool {
 
 // awaited returns the ranks that are known to hold a wait up.
 func (v *View) awaited(r *Rank, w Wait) []int {
+	if w.Joint {
+		return slices.DeleteFunc(slices.Clone(w.On), func(rank int) bool {
+			if other := v.Ranks[rank]; other != nil {
+				return slices.ContainsFunc(other.Waits, func(theirs Wait) bool { return theirs.What == w.What })
+			}
+			_, absent := v.Absent[rank]
+			return !absent
+		})
+	}
 	if w.Team == 0 && r.Phase != Joining {
 		return w.On
 	}

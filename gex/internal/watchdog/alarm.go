@@ -56,7 +56,7 @@ func (w *Watchdog) patrol() {
 	now := e.Clock.Now()
 	w.askAhead(parked, now)
 	old := func(p poller.Parked) bool { return now-p.Since >= w.patience }
-	if w.patience < 0 || e.Started() && !slices.ContainsFunc(parked, old) && w.sampler.longestStint(now) < w.patience {
+	if w.patience < 0 || e.Started() && !slices.ContainsFunc(parked, old) && len(w.meetingWaits()) == 0 && w.sampler.longestStint(now) < w.patience {
 		w.alarms.standing = nil
 		return
 	}

@@ -51,7 +51,7 @@ func (w *Watchdog) Status() *status.Rank {
 			r.Teams = append(r.Teams, status.Team{ID: t.ID, Entered: t.Number})
 		}
 	}
-	r.Waits = w.waits(teams)
+	r.Waits = append(w.meetingWaits(), w.waits(teams)...)
 	return r
 }
 

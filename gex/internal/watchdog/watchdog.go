@@ -40,10 +40,11 @@ type Watchdog struct {
 	host     string
 	program  string
 
-	crowd   atomic.Int64 // ranks for each core of this host
-	sampler sampler
-	hearsay hearsay
-	alarms  alarms
+	crowd    atomic.Int64 // ranks for each core of this host
+	sampler  sampler
+	hearsay  hearsay
+	alarms   alarms
+	meetings meetings
 
 	lifecycle sync.Mutex
 	joins     int // calls under way

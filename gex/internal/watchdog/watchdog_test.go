@@ -210,6 +210,19 @@ func TestDeadlockIsFollowedRound(t *testing.T) {
 	}, log.config(quick))
 }
 
+func TestSkippedShrink(t *testing.T) {
+	var log book
+	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
+		require.NoError(t, rt.Join(ctx))
+		require.NoError(t, rt.Quiesce(ctx))
+		if rt.Rank() == 1 {
+			assert.Regexp(t, `; rank 1 is .* outside gex`, log.await(t, "rank 0 waits in Shrink for rank 1"))
+		}
+		_, err := rt.World().Shrink(ctx)
+		return err
+	}, log.config(quick))
+}
+
 func TestStuckCallback(t *testing.T) {
 	var log book
 	gextest.Run(t, 1, func(ctx context.Context, rt *gex.Runtime) error {
