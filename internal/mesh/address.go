@@ -1,13 +1,17 @@
 package mesh
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"net/netip"
 	"os"
 	"runtime"
 
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -28,23 +32,32 @@ func (n socketName) path() string {
 // An address says where a rank listens. A missing listener is zero.
 type address struct {
 	kernel [8]byte
+	cores  uint64 // those that it may run on, a bit for each modulo 64
 	socket socketName
 	tcp    netip.AddrPort
 }
 
 func (a address) encode() []byte {
-	b, _ := a.tcp.AppendBinary(append(a.kernel[:], a.socket[:]...)) // never fails
+	b, _ := a.tcp.AppendBinary(binary.LittleEndian.AppendUint64(append(a.kernel[:], a.socket[:]...), a.cores)) // never fails
 	return b
 }
 
 func parseAddress(b []byte) (address, error) {
 	var a address
-	fixed := len(a.kernel) + len(a.socket)
+	fixed := len(a.kernel) + len(a.socket) + 8
 	if len(b) < fixed || a.tcp.UnmarshalBinary(b[fixed:]) != nil {
 		return a, fmt.Errorf("%w: %d bytes that are no address", errs.ErrCorrupt, len(b))
 	}
 	copy(a.socket[:], b[copy(a.kernel[:], b):])
+	a.cores = binary.LittleEndian.Uint64(b[fixed-8:])
 	return a, nil
+}
+
+func coreMask() (mask uint64) {
+	for _, core := range cpu.Cores() {
+		mask |= 1 << (core % 64)
+	}
+	return cmp.Or(mask, math.MaxUint64)
 }
 
 // kernelID is the same for processes that compete for the same cores, even in

@@ -115,7 +115,7 @@ func Listen(config Config) (*Mesh, error) {
 		config: config,
 		settings: fmt.Sprintf("size=%d transport=%s ring=%d lanes=%d %s",
 			config.Size, config.Transport, config.RingSize, config.Lanes, config.Settings),
-		self:     address{kernel: kernelID()},
+		self:     address{kernel: kernelID(), cores: coreMask()},
 		started:  make(chan struct{}),
 		peers:    map[int]*peer{},
 		services: map[string]func(int, *net.UnixConn){},
@@ -214,12 +214,12 @@ func (m *Mesh) Start(addresses [][]byte) error {
 	return nil
 }
 
-// Nearby counts the ranks that run on this kernel, this one included.
+// Nearby counts the ranks that may run on this rank's cores, this one included.
 // It is valid after Start.
 func (m *Mesh) Nearby() int {
 	n := 0
 	for _, a := range m.addresses {
-		if a.kernel == m.self.kernel {
+		if a.kernel == m.self.kernel && a.cores&m.self.cores != 0 {
 			n++
 		}
 	}
