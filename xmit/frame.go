@@ -10,8 +10,9 @@ import (
 )
 
 // writer is a link and the frame that is being written to it. A frame is a
-// seal, if checksums are on; control records; and then either a batch of
-// messages or one fragment. Once begun, it is written to its end.
+// seal, if checksums are on; copies of control records, short batches and short
+// fragments; and then at most one long batch or fragment, which is written from
+// where it lies. Once begun, a frame is written to its end.
 type writer struct {
 	link transport.Link
 
@@ -38,6 +39,15 @@ func (w *writer) add(h wire.Head, body []byte) {
 	w.needs(h)
 }
 
+func (w *writer) addBatch(buf *outbuf.Buf, batch []byte) {
+	if w.need = transport.Urgent; len(batch) < packBelow {
+		w.head = append(w.head, batch...)
+		return
+	}
+	buf.Use()
+	w.buf, w.body = buf, append(w.body, batch)
+}
+
 func (w *writer) needs(h wire.Head) { w.need = min(w.need, attention(h)) }
 
 func attention(h wire.Head) transport.Attention {
@@ -61,11 +71,7 @@ func (p *Peer) compose(w *writer, main bool) bool {
 		w.switching = true
 	default:
 		p.control.take(w)
-		// Pairs and loose transfers go first in turn.
-		if looseFirst := (p.stats.Batches+p.stats.Fragments)%2 == 0; !looseFirst || !p.takeLoose(w, 0) {
-			if !p.takeOrdered(w) {
-				p.takeLoose(w, 0)
-			}
+		for w.hasRoom() && p.takeNext(w) {
 		}
 	}
 	w.body[0], w.unsent = w.head, w.body
@@ -76,6 +82,20 @@ func (p *Peer) compose(w *writer, main bool) bool {
 		w.unsent = w.body[1:]
 	}
 	return w.holdsFrame()
+}
+
+// hasRoom says whether the frame consists of copies, and few enough that any
+// batch or fragment keeps it within wire.MaxFrame.
+func (w *writer) hasRoom() bool {
+	return len(w.body) == 1 && w.transfer == nil && len(w.head) <= wire.SealSize+controlShare
+}
+
+// takeNext lets pairs and loose transfers go first in turn.
+func (p *Peer) takeNext(w *writer) bool {
+	if p.looseFirst = !p.looseFirst; p.looseFirst {
+		return p.takeLoose(w, 0) || p.takeOrdered(w)
+	}
+	return p.takeOrdered(w) || p.takeLoose(w, 0)
 }
 
 func (p *Peer) takeOrdered(w *writer) bool {

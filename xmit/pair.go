@@ -27,7 +27,7 @@ type Pair struct {
 
 	queue   fifo.Queue[entry]
 	tail    *outbuf.Buf // being filled; nil when the queue is empty
-	active  bool        // in the peer's list
+	active  bool        // in the peer's list, which a push is due to serve
 	starved bool        // the head of the queue waits for credit or a grant
 	polled  bool        // a sender that does not wait has found no credit
 
@@ -73,7 +73,7 @@ func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
 		if q.queue.Len() == 0 {
 			ring = p.direct
 			sent = ring != nil && ring.Put(size, uint64(h), header, payload)
-		} else if q.active && (p.scheduled || p.pushing || p.critical) && q.last().end == openEnd {
+		} else if q.active && q.last().end == openEnd {
 			if b := q.tail.Append(size); b != nil {
 				h.Put(b)
 				put(b[wire.HeadSize:], header)
@@ -221,8 +221,7 @@ func (q *Pair) take(w *writer) (took bool) {
 		}
 		batch, gap := e.buf.Take(e.end)
 		if took = len(batch) > 0; took {
-			e.buf.Use()
-			w.buf, w.body, w.need = e.buf, append(w.body, batch), transport.Urgent
+			w.addBatch(e.buf, batch)
 			q.peer.stats.Batches++
 		}
 		if gap.Cancelled {

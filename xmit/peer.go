@@ -68,13 +68,14 @@ type Peer struct {
 	loose   fifo.Queue[*Transfer] // served in turn
 	ended   []*Transfer           // whose Done is due, once mu is released
 
-	checksum  bool
-	dialled   bool
-	scheduled bool      // Ready is outstanding
-	critical  bool      // Refused is outstanding
-	pushing   bool      // a goroutine is in push, and owns the writers even while mu is free
-	writing   *writer   // whose link is reading its frame right now
-	wrote     sync.Cond // signals the end of that
+	looseFirst bool
+	checksum   bool
+	dialled    bool
+	scheduled  bool      // Ready is outstanding
+	critical   bool      // Refused is outstanding
+	pushing    bool      // a goroutine is in push, and owns the writers even while mu is free
+	writing    *writer   // whose link is reading its frame right now
+	wrote      sync.Cond // signals the end of that
 
 	lastPush  time.Duration
 	lastHeard uint64

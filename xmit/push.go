@@ -32,7 +32,8 @@ const (
 // launch sees to it that what is queued gets written, and releases mu.
 func (p *Peer) launch(mode Mode) {
 	switch {
-	case p.err != nil, p.pushing, p.critical && len(p.writers) == 1:
+	case p.err != nil, p.pushing:
+	case len(p.writers) == 1 && p.writers[0].holdsFrame(): // the peer is critical, and Retry goes on from there
 	case len(p.writers) == 0:
 		if !p.dialled {
 			p.dialled = true

@@ -2,6 +2,7 @@ package xmit
 
 import (
 	"math"
+	"slices"
 
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/transport"
@@ -143,9 +144,42 @@ func (t *Transfer) cut(w *writer) {
 	at := len(w.head)
 	h, head, n := t.Framer.Frame(wire.AppendWords(w.head, 0, 0), t.framed, min(t.Size-t.framed, p.env.Fragment))
 	h.With(wire.Bulk).WithLen(len(head) - at - wire.HeadSize).Put(head[at:])
-	w.head, w.span, w.raw = wire.AppendPadding(head), at+wire.HeadSize, n
-	wire.PutSpan(w.head[w.span:], n, 0)
+	w.head = wire.AppendPadding(head)
 	w.needs(h)
+	if n < packBelow {
+		t.copyTo(w, at+wire.HeadSize, n)
+	} else {
+		t.lendTo(w, at+wire.HeadSize, n)
+	}
+	if h.Has(wire.Counted) {
+		p.stats.Sent++
+	}
+	p.stats.Fragments++
+	p.stats.BulkBytes += uint64(n)
+	if t.framed += n; t.framed == t.Size {
+		t.stop(nil)
+	}
+}
+
+// copyTo puts n raw bytes behind their record, so that more can share the frame.
+func (t *Transfer) copyTo(w *writer, span, n int) {
+	start := len(w.head)
+	w.head = slices.Grow(w.head, n)[:start+n]
+	gather.Read(t.Source, w.head[start:])
+	w.head = wire.AppendPadding(w.head)
+	var sum uint32
+	if t.peer.checksum {
+		sum = wire.Sum(0, w.head[start:])
+	}
+	wire.PutSpan(w.head[span:], n, sum)
+}
+
+// lendTo ends the frame with n raw bytes, most of them where they lie.
+func (t *Transfer) lendTo(w *writer, span, n int) {
+	p := t.peer
+	w.transfer, w.span, w.raw = t, span, n
+	t.frames++
+	wire.PutSpan(w.head[span:], n, 0)
 
 	small := packBelow
 	if _, ring := w.link.(*transport.Ring); t.Volatile && p.checksum {
@@ -175,16 +209,5 @@ func (t *Transfer) cut(w *writer) {
 	}
 	if pad := wire.Pad(n) - n; pad > 0 {
 		w.body = append(w.body, padding[:pad])
-	}
-
-	if h.Has(wire.Counted) {
-		p.stats.Sent++
-	}
-	p.stats.Fragments++
-	p.stats.BulkBytes += uint64(n)
-	w.transfer = t
-	t.frames++
-	if t.framed += n; t.framed == t.Size {
-		t.stop(nil)
 	}
 }

@@ -117,9 +117,12 @@ func (r *receiver) readRecords() (int, error) {
 func (r *receiver) parse(b []byte) (_ []byte, err error) {
 	for len(b) > 0 && !r.stopped {
 		if r.left+r.padding > 0 {
-			if b, err = r.takeRaw(b); err != nil {
+			rest, err := r.takeRaw(b)
+			if err != nil {
 				return nil, err
 			}
+			// A short fragment lies within the seal, and a long one follows it.
+			b, r.sealed = rest, max(0, r.sealed-(len(b)-len(rest)))
 			continue
 		}
 		records := b
@@ -137,7 +140,7 @@ func (r *receiver) parse(b []byte) (_ []byte, err error) {
 			return nil, err
 		}
 		if r.checksum {
-			if r.sealed -= size; size == 0 || r.sealed > 0 && r.left > 0 {
+			if r.sealed -= size; size == 0 {
 				return nil, wire.Malformed(0, "it does not end with its seal")
 			}
 		}
