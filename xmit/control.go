@@ -93,3 +93,7 @@ func put(dst, src []byte) {
 		copy(dst, src)
 	}
 }
+
+// AtOnce is the mode of a record that is no part of a burst, though it may look
+// like one: each rank of an exchange sends before it has heard from the other.
+const AtOnce = full

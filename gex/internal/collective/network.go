@@ -52,7 +52,7 @@ func (n *network) Post(to int, record []byte) {
 		_ = n.engine.Peer(to).Post(wire.NewHead(recordKind, 0), record, nil, xmit.Soon)
 		return
 	}
-	_ = n.engine.Peer(to).Post(wire.NewHead(recordKind, wire.Quiet), record, nil, xmit.Now)
+	_ = n.engine.Peer(to).Post(wire.NewHead(recordKind, wire.Quiet), record, nil, xmit.AtOnce)
 }
 
 func (n *network) MayWait() error {
@@ -149,7 +149,7 @@ func (p *port) Push(to int, ticket uint64, src []byte) {
 	s.Source, s.Size, s.Framer = &s.source, len(src), s
 	p.pushes = append(p.pushes, s)
 	p.open.Inc()
-	p.engine.Peer(to).Start(&s.Transfer, xmit.Now)
+	p.engine.Peer(to).Start(&s.Transfer, xmit.AtOnce)
 }
 
 func (s *push) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
