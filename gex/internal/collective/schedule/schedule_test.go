@@ -160,27 +160,24 @@ func TestSchedulesMatchTheSerialModel(t *testing.T) {
 	}
 }
 
-// Where the data itself grows with the square of the team, the largest teams
-// are left to the full test.
+// An all-to-all, and any direct algorithm, takes steps in proportion to the square
+// of the team, so TestCosts alone takes those to 4,096 ranks.
 func TestLargeTeams(t *testing.T) {
-	linear, square := []int{4096}, []int{37}
-	if race.Enabled { // under which each rank's coroutine is costly
-		linear = []int{300}
+	middling, largest := 37, 4096
+	cheap := []string{"Broadcast", "GatherV", "ScatterV", "Reduce", "AllReduce"}
+	if os.Getenv("GEX_TEST_FULL") == "1" {
+		middling, cheap = 300, append(cheap, "Gather", "Scatter", "AllGather", "ReduceScatter", "Scan")
 	}
-	if os.Getenv("GEX_TEST_FULL") == "1" && !race.Enabled {
-		linear, square = []int{1000, 2049, 4095, 4096}, []int{1000, 4096}
+	if race.Enabled { // under which each rank's coroutine is costly
+		largest = 300
 	}
 	for _, operation := range operations {
 		t.Run(operation, func(t *testing.T) {
-			for _, size := range square {
-				c := define(operation, size, 1, size/3)
-				c.check(t, size, logarithmic, false)
-				c.check(t, size, direct, false)
-			}
-			if slices.Contains([]string{"Broadcast", "GatherV", "ScatterV", "Reduce", "AllReduce"}, operation) {
-				for _, size := range linear {
-					define(operation, size, 2, size/3).check(t, size, Default(), false)
-				}
+			c := define(operation, middling, 1, middling/3)
+			c.check(t, middling, logarithmic, false)
+			c.check(t, middling, direct, false)
+			if slices.Contains(cheap, operation) {
+				define(operation, largest, 1, largest/3).check(t, largest, Default(), false)
 			}
 		})
 	}
