@@ -24,6 +24,9 @@ type Pair struct {
 	spent, admit, limit int64
 	// Credited is woken when admit grows or the peer fails.
 	Credited notify.List
+	// Turn is held, by a send into it, by the one sender that waits on Credited.
+	// The others queue for it, so that credit does not wake them all.
+	Turn chan struct{}
 
 	queue   fifo.Queue[entry]
 	tail    *outbuf.Buf // being filled; nil when the queue is empty
@@ -48,7 +51,7 @@ type entry struct {
 const openEnd = math.MaxInt
 
 func newPair(p *Peer, source, target int) *Pair {
-	q := &Pair{peer: p, source: source, target: target, limit: int64(p.env.Window)}
+	q := &Pair{peer: p, source: source, target: target, limit: int64(p.env.Window), Turn: make(chan struct{}, 1)}
 	if p.err == nil {
 		q.admit = q.limit
 	}

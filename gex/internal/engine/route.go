@@ -81,6 +81,12 @@ func (r *Route) bind(to, size int) (*xmit.Pair, wire.Head, error) {
 // Admit calls try, a send on pair, until it has credit. A caller that must not
 // wait spills instead.
 func (r *Route) Admit(ctx context.Context, pair *xmit.Pair, try func(spill *xmit.Overflow) error) error {
+	first := false // among the senders that wait
+	defer func() {
+		if first {
+			<-pair.Turn
+		}
+	}()
 	for e := r.Engine; ; {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -96,9 +102,31 @@ func (r *Route) Admit(ctx context.Context, pair *xmit.Pair, try func(spill *xmit
 			return err
 		}
 		why := poller.Reason{What: "credit", Rank: pair.Peer().Rank}
+		if !first {
+			if first = takeTurn(ctx, pair); !first {
+				return fmt.Errorf("waiting for %s: %w", why.String(), ctx.Err())
+			}
+		}
 		if err := e.Wait(ctx, &pair.Credited, why, func() bool { return pair.Available() > 0 }); err != nil {
 			return err
 		}
+	}
+}
+
+// takeTurn queues behind the pair's other waiting senders. They all leave if the
+// peer fails or the engine closes, so only ctx can end it early.
+func takeTurn(ctx context.Context, pair *xmit.Pair) bool {
+	select {
+	case pair.Turn <- struct{}{}:
+		return true
+	default:
+	}
+	pair.Peer().Flush() // what the caller left for its next wait
+	select {
+	case pair.Turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }
 
