@@ -1,0 +1,76 @@
+# Needs Go, make and, for -race, a C compiler. Only test-cluster needs root.
+
+TIME     ?= 1m
+SEED     ?= 0
+FUZZTIME ?= 10s
+QEMU     ?= qemu-aarch64
+
+LINT_VERSION := v2.15.0
+LINT         ?= $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+# What runs under emulation: the packages that depend on the processor, and the
+# suites that drive them.
+CORE := ./completion ./outbuf ./poller ./xmit ./internal/cpu ./internal/segment \
+	./internal/transport ./internal/wire ./gex ./gex/gextest \
+	./gex/internal/conformance ./gex/internal/stress
+
+STRESS = go test -race -count=1 -timeout 0 -run '^TestStress$$'
+STRESS_FLAGS = $(if $(filter-out 0,$(SEED)),-stress.seed=$(SEED),-stress.time=$(TIME))
+
+.PHONY: help run test test-full test-cluster test-install test-arm64 cross stress fuzz bench lint api
+.NOTPARALLEL:
+
+help: ## list the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-13s %s\n", $$1, $$2 }'
+
+run: ## count the words of Go's source tree on 4 ranks
+	go build -o bin/ ./cmd/gexrun ./examples/wordcount
+	bin/gexrun -n 4 bin/wordcount "$$(go env GOROOT)/src/"
+
+test: ## run all tests under the race detector, and the allocation tests without it
+	go test -race -count=1 ./...
+	go test -count=1 -run 'Allocates?(Nothing|And|$$)' ./gex/internal/conformance
+
+test-full: ## run all tests at their full sizes
+	GEX_TEST_FULL=1 go test -count=1 -p 1 ./...
+
+test-cluster: ## run jobs under Hydra, Slurm and Open MPI, and across network namespaces (as root)
+	go test -count=1 -tags cluster ./test/cluster
+
+test-install: ## install from a git URL and from a module zip, and run a job with each
+	go test -count=1 -tags install -run '^TestInstall' ./test/release
+
+test-arm64: ## run the core tests on arm64 under qemu-user
+	CGO_ENABLED=0 GOARCH=arm64 GEXTEST_EXEC=$(QEMU) go test -count=1 -exec $(QEMU) $(CORE)
+
+cross: ## build for the other platforms, and without assembly
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+	CGO_ENABLED=0 GOOS=freebsd GOARCH=amd64 go build ./...
+	go vet -tags purego ./...
+
+stress: ## run each stress suite for TIME=1m, or repeat the round with SEED=n
+	$(STRESS) ./gex/internal/stress $(STRESS_FLAGS)
+	$(STRESS) ./gex/internal/survival $(STRESS_FLAGS)
+
+fuzz: ## run each fuzz target for FUZZTIME=10s
+	@grep -r --include='*_test.go' --exclude-dir=bench '^func Fuzz' . | sort | \
+	sed 's|/[^/]*:func \([A-Za-z0-9_]*\).*| \1|' | while read -r package target; do \
+		echo "$$package $$target"; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$package" || exit; \
+	done
+
+bench: ## measure against other libraries, and rewrite docs/performance.md
+	cd bench && go run .
+
+lint: $(LINT) ## run gofmt, go vet and golangci-lint
+	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
+	go vet -tags cluster,install ./...
+	$(LINT) run --build-tags cluster,install ./...
+	cd bench && go vet ./... && $(LINT) run ./...
+
+$(LINT):
+	GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+api: ## record the public API in test/release/api.txt
+	go test -count=1 -run '^TestAPI$$' ./test/release -record
