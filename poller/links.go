@@ -99,7 +99,7 @@ func (p *Poller) pass(t *Turn) (progress bool) {
 	if p.passes++; sockets && p.passes%2 == 0 && p.readSockets(t) {
 		return true
 	}
-	if len(p.hot) == 1 && !sockets && !progress && !p.crowded {
+	if len(p.hot) == 1 && !sockets && !progress && !p.sharing {
 		s := p.hot[0]
 		if !s.ring.Stare() {
 			return false

@@ -13,9 +13,9 @@ const (
 	// spinTime is how long a reader finds nothing before it parks. It exceeds the
 	// time to wake a peer, or two ranks would keep each other parking.
 	spinTime = 100 * time.Microsecond
-	// crowdedSpins is the least number of yields before that on a crowded host,
+	// sharedSpins is the least number of yields before that on a shared core,
 	// where one yield can outlast spinTime.
-	crowdedSpins = 32
+	sharedSpins = 32
 	// After yieldAfter, even a spinner that should have a core to itself offers it.
 	yieldAfter = 25 * time.Microsecond
 	// stayAway keeps a ring's reader off the cache lines that a streaming writer is on.
@@ -29,19 +29,22 @@ const (
 	coolEvery            = 5 * time.Millisecond
 	// switchTime: a yield that took this long let another thread run.
 	switchTime = 2 * time.Microsecond
-	// hogTime: a yield that took this long met goroutines that compute.
+	// hogTime: a yield that took this long met a goroutine or process that computes.
 	hogTime = time.Millisecond
+	// hogWeight: two such yields among this many are no accident.
+	hogWeight = 32
 )
 
 // spin is one reader's run of passes.
 type spin struct {
-	misses int
-	since  time.Duration // the first reading of the clock among them
+	misses, yields int
+	since          time.Duration // the first reading of the clock among them
 }
 
 // manners is how a spinning reader stays a good guest in its program.
 type manners struct {
 	sharing                          bool // the core, with another spinner
+	hogs                             int
 	yieldFrom                        time.Duration
 	crowded                          bool
 	hits                             uint
@@ -54,7 +57,7 @@ type manners struct {
 }
 
 // Crowd says that the host has more ranks than cores, so that a spinner should
-// yield its own.
+// soon find out whether it shares its own.
 func (p *Poller) Crowd() {
 	p.anyCrowd.Store(true)
 	p.Do(func() { p.crowded = true })
@@ -66,7 +69,7 @@ func (p *Poller) idle(s *spin) bool {
 	switch {
 	case p.socket != nil:
 		p.gate(true)
-	case !p.crowded && !p.sharing && s.misses%32 != 0:
+	case !p.sharing && s.misses%32 != 0:
 		if s.misses > 32 {
 			cpu.Pause()
 		}
@@ -76,38 +79,44 @@ func (p *Poller) idle(s *spin) bool {
 	if s.since == 0 {
 		s.since = now
 	}
-	if p.crowded {
-		cpu.Yield()
-	} else if (p.sharing || now-s.since > yieldAfter) && now > p.yieldFrom {
+	waited := now - s.since
+	if p.sharing || p.crowded && waited > switchTime || waited > yieldAfter {
+		if now < p.yieldFrom {
+			p.tend(now, lookIdle, shareIdle)
+			return !p.crowded && waited < spinTime
+		}
 		p.yield(now)
-	}
-	if p.crowded && s.misses < crowdedSpins/4 {
-		return true
+		if s.yields++; p.sharing && s.yields%(sharedSpins/4) != 0 {
+			return true
+		}
 	}
 	p.tend(now, lookIdle, shareIdle)
-	return now-s.since < spinTime || p.crowded && s.misses < crowdedSpins
+	return waited < spinTime || p.sharing && s.yields < sharedSpins
 }
 
 // yield offers the core, and learns from how long that takes who else wants it.
-// A peer that was put on the same core should get it at once from now on. A
-// process that computes should not: it keeps it for a whole time slice, whereas
-// a parked thread gets it back as soon as it is woken.
+// A peer on the same core should get it at once from now on. A process that
+// computes should not: it keeps it for a whole time slice, whereas a parked
+// thread gets it back as soon as it is woken.
 func (p *Poller) yield(now time.Duration) {
 	cpu.Yield()
 	took := p.cfg.Clock.Now() - now
-	if p.sharing = took > switchTime && took < hogTime; took >= hogTime {
-		p.yieldFrom = now + 16*took
+	p.sharing = took > switchTime
+	if took < hogTime {
+		p.hogs = max(0, p.hogs-1)
+	} else if p.hogs = min(p.hogs+hogWeight, 2*hogWeight); p.hogs > hogWeight {
+		p.sharing, p.yieldFrom = false, now+16*took
 	}
 }
 
 // busy follows a pass that found something.
 func (p *Poller) busy(s *spin, messages int) {
-	s.misses, s.since = 0, 0
-	if p.hits += uint(messages) + 1; p.hits >= 128 || p.crowded && p.hits >= 16 {
+	*s = spin{}
+	if p.hits += uint(messages) + 1; p.hits >= 128 || p.sharing && p.hits >= 32 {
 		p.hits = 0
 		p.tend(p.cfg.Clock.Now(), lookBusy, shareBusy)
 	}
-	if messages > 1 && messages < 256 && p.socket == nil && !p.crowded {
+	if messages > 1 && messages < 256 && p.socket == nil && !p.sharing {
 		for until := p.cfg.Clock.Now() + stayAway; p.cfg.Clock.Now() < until; {
 			cpu.Pause()
 		}
