@@ -45,16 +45,17 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 						return event.Wait(ctx)
 					},
 				} {
-					// Pools and queues grow at first. Steady state is a batch with no allocation at all.
-					least := uint64(math.MaxUint64)
-					for batch := 0; batch < 50 && least > 0; batch++ {
+					// Pools and queues grow at first. Steady state is a batch with no allocation at all,
+					// and short enough to fall between two of the watchdog's samples.
+					least, n := uint64(math.MaxUint64), min(200, 1<<20/(size+1))
+					for batch := 0; batch < 500 && least > 0; batch++ {
 						least = min(least, mallocs(func() {
-							for range 200 {
+							for range n {
 								must(t, operation())
 							}
 						}))
 					}
-					assert.Zero(t, least, "%s with %d bytes: allocations in 200", name, size)
+					assert.Zero(t, least, "%s with %d bytes: allocations in %d", name, size, n)
 				}
 			}
 		}, withoutHeartbeats)
