@@ -64,9 +64,6 @@ func (e *Engine) Leave(ctx context.Context, reason error) error {
 	return e.Job.Leave()
 }
 
-// Leaving says whether this rank has begun to say goodbye.
-func (e *Engine) Leaving() bool { return e.leaving.Load() != nil }
-
 func (e *Engine) sayBye(p *peer) {
 	if bye := e.leaving.Load(); bye != nil && p.out.Rank != e.Rank && !p.toldBye.Swap(true) {
 		_ = p.out.Post(wire.NewHead(wire.Bye, 0), *bye, nil, xmit.Now) // a dead peer needs none

@@ -132,7 +132,8 @@ func (m *Memory) attach(ctx context.Context, r segment.Ref) error {
 		defer file.Close()
 		err = m.peers[r.Rank].mapped.Attach(whole, file, m.fault)
 	}
-	moot := ctx.Err() != nil || m.e.Leaving() || m.e.Down(int(r.Rank)) != nil || errors.Is(err, errs.ErrStaleReference)
+	leaving, _ := m.e.Parting()
+	moot := ctx.Err() != nil || leaving || m.e.Down(int(r.Rank)) != nil || errors.Is(err, errs.ErrStaleReference)
 	if err != nil && !moot {
 		m.count.mapFailures.Inc()
 		m.e.Log.Warn("gex: a peer's segment is not mapped, so its owner serves the accesses", "peer", r.Rank, "error", err)
