@@ -6,7 +6,7 @@ FUZZTIME ?= 10s
 QEMU     ?= qemu-aarch64
 
 LINT_VERSION := v2.15.0
-LINT         ?= $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINTER       ?= $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 
 # What runs under emulation: the packages that depend on the processor, and the
 # suites that drive them.
@@ -63,13 +63,13 @@ fuzz: ## run each fuzz target for FUZZTIME=10s
 bench: ## measure against other libraries, and rewrite docs/performance.md
 	cd bench && go run .
 
-lint: $(LINT) ## run gofmt, go vet and golangci-lint
+lint: $(LINTER) ## run gofmt, go vet and golangci-lint
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
 	go vet -tags cluster,install ./...
-	$(LINT) run --build-tags cluster,install ./...
-	cd bench && go vet ./... && $(LINT) run ./...
+	$(LINTER) run --build-tags cluster,install ./...
+	cd bench && go vet ./... && $(LINTER) run ./...
 
-$(LINT):
+$(LINTER):
 	GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 api: ## record the public API in test/release/api.txt
