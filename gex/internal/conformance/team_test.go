@@ -5,8 +5,10 @@ import (
 	"errors"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -171,4 +173,23 @@ func TestSmallCollectivesDoNotAllocate(t *testing.T) {
 		runtime.ReadMemStats(&after)
 		require.Less(t, after.Mallocs-before.Mallocs, uint64(rounds/2))
 	}, gextest.Transport("auto"))
+}
+
+// The delays straddle the moments at which a waiter stops watching and falls
+// asleep, and the lengths the most that a mailbox takes.
+func TestSmallCollectivesLoseNoWakeUp(t *testing.T) {
+	for _, size := range []int{2, 3} {
+		run(t, size, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+			require.NoError(t, rt.Join(ctx))
+			random := rand.New(rand.NewPCG(3, uint64(rt.Rank())))
+			for i := range scale(600, 20_000) {
+				for start, delay := time.Now(), time.Duration(random.IntN(1<<random.IntN(19))); time.Since(start) < delay; {
+					continue
+				}
+				v := slices.Repeat([]int{i}, i%6)
+				require.NoError(t, gex.AllReduce(ctx, rt.World(), v, v, gex.Sum[int]()))
+				require.True(t, slices.Equal(slices.Repeat([]int{i * size}, i%6), v))
+			}
+		})
+	}
 }

@@ -224,6 +224,9 @@ func TestOpeningFollowsTheTree(t *testing.T) {
 // TestCosts bounds what a rank does under the default tuning, in bytes.
 func TestCosts(t *testing.T) {
 	for _, size := range []int{2, 3, 4, 7, 8, 9, 100, 1000, 2049, 4095, 4096} {
+		if race.Enabled && size > 100 && size < 4096 {
+			continue
+		}
 		log := bits.Len(uint(size - 1))
 		sweep := (size + window - 2) / window // the rounds it takes to meet every peer
 		const block, segment = 64 << 10, 1 << 20
@@ -255,7 +258,10 @@ func TestCosts(t *testing.T) {
 			"large reduce-scatter": {func(p *Plan) { p.ReduceScatter(block) }, chunks * sweep, others, max(segment, size<<13)},
 			"large scan":           {func(p *Plan) { p.Scan(large) }, 2 * chunks * sweep, 2 * others, max(segment, size<<13)},
 		} {
-			for _, r := range []int{0, 1, root, size - 1} {
+			for _, r := range []int{root, 0, 1, size - 1} {
+				if race.Enabled && size == 4096 && r != root {
+					continue
+				}
 				var got cost
 				c.run(&Plan{Machine: &got, Tuning: Default(), Rank: r, Size: size, Width: 1})
 				where := fmt.Sprintf("%s, rank %d of %d", name, r, size)
