@@ -1,0 +1,132 @@
+package release
+
+import (
+	"go/ast"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// layers go from the ground up. A package is in the layer of the longest folder that holds it.
+var layers = []string{"internal", "completion", "outbuf", "xmit", "poller", "gex/internal", "gex", "gex/gextest", "examples", "cmd", "test"}
+
+func layerOf(pkg string) int {
+	for ; pkg != "."; pkg = path.Dir(pkg) {
+		if layer := slices.Index(layers, pkg); layer >= 0 {
+			return layer
+		}
+	}
+	return -1
+}
+
+func (s source) imports() []string {
+	var paths []string
+	for _, spec := range s.Imports {
+		paths = append(paths, strings.Trim(spec.Path.Value, `"`))
+	}
+	return paths
+}
+
+// ownImports lists the module's packages that s imports, by folder.
+func (s source) ownImports() []string {
+	var folders []string
+	for _, imported := range s.imports() {
+		if folder, own := strings.CutPrefix(imported, module+"/"); own {
+			folders = append(folders, folder)
+		}
+	}
+	return folders
+}
+
+func TestImportsPointDown(t *testing.T) {
+	for _, s := range sources(t) {
+		layer := layerOf(path.Dir(s.name))
+		assert.NotEqual(t, -1, layer, "%s is in no layer", s.name)
+		for _, imported := range s.ownImports() {
+			assert.LessOrEqual(t, layerOf(imported), layer, "%s imports %s, which is above it", s.name, imported)
+		}
+	}
+}
+
+// gexrun and gexstat stand beside a job, so they may use the ground, but not the engine.
+func TestProgramsUseThePublicAPI(t *testing.T) {
+	for _, s := range sources(t) {
+		for _, imported := range s.ownImports() {
+			allowed := imported == "gex"
+			switch {
+			case under(s.name, "cmd/gexrun", "cmd/gexstat"):
+				allowed = allowed || under(imported, "internal", "cmd")
+			case under(s.name, "cmd"):
+				allowed = allowed || imported == "internal/version"
+			case !under(s.name, "examples"):
+				continue
+			}
+			assert.True(t, allowed, "%s imports %s", s.name, imported)
+		}
+	}
+}
+
+func TestDependencies(t *testing.T) {
+	for _, s := range sources(t) {
+		for _, imported := range s.imports() {
+			host, _, _ := strings.Cut(imported, "/")
+			standard := !strings.Contains(host, ".") && imported != "C"
+			assert.True(t, standard || under(imported, module, "golang.org/x/sys", "go.uber.org/atomic"), "%s imports %s", s.name, imported)
+		}
+	}
+}
+
+func TestPoolsNeedNoIOAndNoClock(t *testing.T) {
+	for _, s := range sources(t) {
+		if under(s.name, "outbuf", "completion") {
+			for _, imported := range s.imports() {
+				assert.False(t, under(imported, "net", "os", "syscall", "time", "golang.org/x/sys"), "%s imports %s", s.name, imported)
+			}
+		}
+	}
+}
+
+func TestNoValueIsUntyped(t *testing.T) {
+	for _, s := range sources(t) {
+		constraints := map[*ast.FieldList]bool{}
+		ast.Inspect(s.File, func(node ast.Node) bool {
+			untyped := false
+			switch n := node.(type) {
+			case *ast.FuncType:
+				constraints[n.TypeParams] = true
+			case *ast.TypeSpec:
+				constraints[n.TypeParams] = true
+			case *ast.FieldList:
+				return !constraints[n]
+			case *ast.Ident:
+				untyped = n.Name == "any"
+			case *ast.InterfaceType:
+				untyped = n.Methods.NumFields() == 0
+			}
+			if untyped {
+				t.Errorf("%s: an empty interface: use a type or a type parameter", s.at(node))
+			}
+			return true
+		})
+	}
+}
+
+func TestLibraryLeavesTheProcessAlone(t *testing.T) {
+	forbidden := []string{"os.Exit", "syscall.Exit", "unix.Exit", "log.Fatal", "log.Fatalf", "log.Fatalln",
+		"signal.Notify", "signal.NotifyContext", "signal.Ignore", "signal.Reset"}
+	for _, s := range sources(t) {
+		if under(s.name, "cmd", "examples") {
+			continue
+		}
+		for node := range ast.Preorder(s.File) {
+			if selector, ok := node.(*ast.SelectorExpr); ok {
+				if pkg, ok := selector.X.(*ast.Ident); ok && slices.Contains(forbidden, pkg.Name+"."+selector.Sel.Name) {
+					t.Errorf("%s: the library uses %s.%s", s.at(node), pkg, selector.Sel)
+				}
+			}
+		}
+	}
+}
