@@ -112,6 +112,6 @@ func findInterface(want string) (netip.Addr, error) {
 		}
 		have = append(have, fmt.Sprint(i.name, " ", i.ip))
 	}
-	return netip.Addr{}, badSetting("the interface %q (GEX_INTERFACE) matches no name, address or CIDR on this host, which has: %s",
-		want, strings.Join(have, ", "))
+	return netip.Addr{}, badSetting(fmt.Sprintf("the interface %q (GEX_INTERFACE) matches no name, address or CIDR on this host, which has: %s",
+		want, strings.Join(have, ", ")))
 }

@@ -12,6 +12,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -164,7 +165,7 @@ func (r *round) prepare(err error) *entry {
 	}
 	if err != nil {
 		r.listenErr = err
-		e.Card, e.Fault = Card{}, faultf(err, "rank %d could not join: %v", r.Rank, err)
+		e.Card, e.Fault = Card{}, newFault(err, fmt.Sprintf("rank %d could not join: %v", r.Rank, err))
 	}
 	return e
 }
@@ -181,8 +182,8 @@ func (r *round) acceptor(admit func(net.Conn, []byte)) *auth.Acceptor {
 
 func (c Card) check() error {
 	if len(c.Address) > MaxAddress || len(c.Profile) > MaxProfile {
-		return faultf(errs.ErrTooLarge, "an address of %d bytes and a handler table of %d exceed the limits of %d and %d",
-			len(c.Address), len(c.Profile), MaxAddress, MaxProfile)
+		return newFault(errs.ErrTooLarge, fmt.Sprintf("an address of %d bytes and a handler table of %d exceed the limits of %d and %d",
+			len(c.Address), len(c.Profile), MaxAddress, MaxProfile))
 	}
 	return nil
 }

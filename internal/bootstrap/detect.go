@@ -65,8 +65,8 @@ func detect(o Options, env environment) (*Job, error) {
 		return nil, err
 	}
 	if len(j.credentials.Secret) == 0 {
-		return nil, badSetting("rank %d of %d (%s) has no secret: give every rank the same GEX_SECRET, GEX_SECRET_FILE or Config.Secret",
-			j.Rank, j.Size, j.Launcher)
+		return nil, badSetting(fmt.Sprintf("rank %d of %d (%s) has no secret: give every rank the same GEX_SECRET, GEX_SECRET_FILE or Config.Secret",
+			j.Rank, j.Size, j.Launcher))
 	}
 	return j, nil
 }
@@ -89,7 +89,7 @@ func (j *Job) findPlace(o Options, env environment) error {
 		return badSetting("PMI_PORT is not supported: start mpiexec without -pmi-port")
 	}
 	if size := env("GEX_SIZE"); size != "" && size != "1" {
-		return badSetting("GEX_SIZE is %q, but neither GEX_RANK nor a launcher gives this process a rank", size)
+		return badSetting(fmt.Sprintf("GEX_SIZE is %q, but neither GEX_RANK nor a launcher gives this process a rank", size))
 	}
 	if env("GEX_SIZE") == "" && cmp.Or(o.Addr, env("GEX_ADDR")) != "" {
 		return badSetting("the job has an address but this process has no rank: set GEX_RANK and GEX_SIZE, or Config.Rank and Config.Size")
@@ -111,7 +111,7 @@ func (j *Job) adopt(l launcher, env environment) (err error) {
 	}
 	if env("GEX_SIZE") != "" {
 		if size, err := env.number("GEX_SIZE", l.mark); err != nil || size != j.Size {
-			return badSetting("GEX_SIZE is %q but %s is %d: unset GEX_SIZE", env("GEX_SIZE"), l.size, j.Size)
+			return badSetting(fmt.Sprintf("GEX_SIZE is %q but %s is %d: unset GEX_SIZE", env("GEX_SIZE"), l.size, j.Size))
 		}
 	}
 	switch {
@@ -127,10 +127,10 @@ func (j *Job) adopt(l launcher, env environment) (err error) {
 
 func (j *Job) checkPlace(rankName, sizeName string) error {
 	if j.Size < 1 || j.Size > MaxRanks {
-		return badSetting("%s is %d: want 1 to %d", sizeName, j.Size, MaxRanks)
+		return badSetting(fmt.Sprintf("%s is %d: want 1 to %d", sizeName, j.Size, MaxRanks))
 	}
 	if j.Rank < 0 || j.Rank >= j.Size {
-		return badSetting("%s is %d: want 0 to %d, since %s is %d", rankName, j.Rank, j.Size-1, sizeName, j.Size)
+		return badSetting(fmt.Sprintf("%s is %d: want 0 to %d, since %s is %d", rankName, j.Rank, j.Size-1, sizeName, j.Size))
 	}
 	return nil
 }
@@ -145,8 +145,8 @@ func (j *Job) findAddr(o Options, env environment) error {
 		if j.Launcher == "Slurm" {
 			hint = ", or use srun --mpi=pmi2, which needs no settings"
 		}
-		return badSetting("rank %d of %d (%s) does not know where to meet: set GEX_ADDR or Config.Addr to rank 0's host and a free port%s",
-			j.Rank, j.Size, j.Launcher, hint)
+		return badSetting(fmt.Sprintf("rank %d of %d (%s) does not know where to meet: set GEX_ADDR or Config.Addr to rank 0's host and a free port%s",
+			j.Rank, j.Size, j.Launcher, hint))
 	}
 	if network(j.addr) == "unix" {
 		return nil
@@ -157,7 +157,7 @@ func (j *Job) findAddr(o Options, env environment) error {
 	}
 	number, portErr := strconv.ParseUint(port, 10, 16)
 	if err != nil || portErr != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() {
-		return badSetting("%s is %q: want rank 0's host and a port from 1 to 65535, like node0:7000 or [fd00::1]:7000", name, j.addr)
+		return badSetting(fmt.Sprintf("%s is %q: want rank 0's host and a port from 1 to 65535, like node0:7000 or [fd00::1]:7000", name, j.addr))
 	}
 	j.addr = net.JoinHostPort(host, port)
 	return nil
@@ -166,11 +166,11 @@ func (j *Job) findAddr(o Options, env environment) error {
 func (env environment) number(name, because string) (int, error) {
 	text := env(name)
 	if text == "" {
-		return 0, badSetting("%s is set but %s is not: set it too", because, name)
+		return 0, badSetting(fmt.Sprintf("%s is set but %s is not: set it too", because, name))
 	}
 	n, err := strconv.Atoi(strings.TrimSpace(text))
 	if err != nil {
-		return 0, badSetting("%s is %q: want a whole number", name, text)
+		return 0, badSetting(fmt.Sprintf("%s is %q: want a whole number", name, text))
 	}
 	return n, nil
 }
@@ -187,20 +187,20 @@ func (env environment) secret() ([]byte, error) {
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, badSetting("GEX_SECRET_FILE: %v", err)
+		return nil, badSetting(fmt.Sprintf("GEX_SECRET_FILE: %v", err))
 	}
 	defer file.Close()
 	content, err := io.ReadAll(io.LimitReader(file, maxSecretFile+1))
 	if err != nil {
-		return nil, badSetting("GEX_SECRET_FILE: %v", err)
+		return nil, badSetting(fmt.Sprintf("GEX_SECRET_FILE: %v", err))
 	}
 	secret := bytes.TrimSpace(content)
 	if len(secret) == 0 || len(content) > maxSecretFile {
-		return nil, badSetting("GEX_SECRET_FILE: %s must hold 1 to %d bytes", path, maxSecretFile)
+		return nil, badSetting(fmt.Sprintf("GEX_SECRET_FILE: %s must hold 1 to %d bytes", path, maxSecretFile))
 	}
 	return secret, nil
 }
 
-func badSetting(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", errs.ErrConfig, fmt.Sprintf(format, args...))
+func badSetting(text string) error {
+	return fmt.Errorf("%w: %s", errs.ErrConfig, text)
 }

@@ -192,9 +192,9 @@ func (r *round) hear(ctx context.Context, conn net.Conn, from int) message {
 	case err == nil:
 		return m
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return message{Fault: faultf(ctx.Err(), "%v; rank 0 does not answer", withdrawal(ctx, r.Rank))}
+		return message{Fault: newFault(ctx.Err(), fmt.Sprintf("%v; rank 0 does not answer", withdrawal(ctx, r.Rank)))}
 	case errors.Is(err, errs.ErrCorrupt):
-		return message{Fault: faultf(err, "from rank %d: %v", from, err)}
+		return message{Fault: newFault(err, fmt.Sprintf("from rank %d: %v", from, err))}
 	}
 	r.Lost(from)
 	return message{Fault: departure(from)}

@@ -56,7 +56,7 @@ func (r *round) lead(ctx context.Context) (*Directory, error) {
 	}
 	encoded := verdict.encode()
 	if len(encoded) > maxDownward {
-		verdict = message{Fault: faultf(errs.ErrTooLarge, "the ranks' handler tables differ too much: together they exceed %d bytes", maxDownward)}
+		verdict = message{Fault: newFault(errs.ErrTooLarge, fmt.Sprintf("the ranks' handler tables differ too much: together they exceed %d bytes", maxDownward))}
 		encoded = verdict.encode()
 	}
 	roll.decide(encoded)
@@ -91,18 +91,18 @@ func (r *roll) admit(ctx context.Context, conn net.Conn) {
 // enter records e and returns its seat, or the reason to refuse it.
 func (r *roll) enter(e *entry, conn net.Conn) (seat, *fault) {
 	if e.Size != r.Size || e.Rank < 1 || e.Rank >= r.Size {
-		f := faultf(errs.ErrMismatch, "%v: the job's size is %d on rank 0 but %d on rank %d", errs.ErrMismatch, r.Size, e.Size, e.Rank)
+		f := newFault(errs.ErrMismatch, fmt.Sprintf("%v: the job's size is %d on rank 0 but %d on rank %d", errs.ErrMismatch, r.Size, e.Size, e.Rank))
 		r.report(f)
 		return seat{}, f
 	}
 	if err := e.Card.check(); err != nil {
-		e.Card, e.Fault = Card{}, faultf(err, "rank %d could not join: %v", e.Rank, err)
+		e.Card, e.Fault = Card{}, newFault(err, fmt.Sprintf("rank %d could not join: %v", e.Rank, err))
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.entries[e.Rank] != nil {
 		r.noteLocked(fmt.Sprintf("a duplicate of rank %d was refused", e.Rank), conn.RemoteAddr())
-		return seat{}, faultf(errs.ErrConfig, "%v: duplicate rank %d: another process has joined as that rank; give each process its own", errs.ErrConfig, e.Rank)
+		return seat{}, newFault(errs.ErrConfig, fmt.Sprintf("%v: duplicate rank %d: another process has joined as that rank; give each process its own", errs.ErrConfig, e.Rank))
 	}
 	if shared, known := r.profiles[string(e.Card.Profile)]; known {
 		e.Card.Profile = shared
@@ -136,7 +136,7 @@ func (r *roll) reject(from net.Addr, err error) {
 	r.dropped.Inc()
 	switch {
 	case errors.Is(err, errs.ErrMismatch):
-		r.report(faultf(err, "rank 0 refused the rank at %v: %v", from, err))
+		r.report(newFault(err, fmt.Sprintf("rank 0 refused the rank at %v: %v", from, err)))
 	case errors.Is(err, errs.ErrAuth):
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -188,5 +188,5 @@ func (r *roll) explain(f *fault) *fault {
 	default:
 		parts = append(parts, errs.Ranks(missing)+" had not come yet")
 	}
-	return faultf(f, "%s", strings.Join(append(parts, r.refusals...), "; "))
+	return newFault(f, strings.Join(append(parts, r.refusals...), "; "))
 }

@@ -62,7 +62,7 @@ func (r *round) locate(ctx context.Context) ([]string, error) {
 	var inv invitation
 	err = json.Unmarshal(data, &inv)
 	if inv.Error != "" {
-		return nil, faultf(errs.ErrConfig, "rank 0 could not join: %s", inv.Error)
+		return nil, newFault(errs.ErrConfig, fmt.Sprintf("rank 0 could not join: %s", inv.Error))
 	}
 	if err != nil || len(inv.Addrs) == 0 || inv.Secret == "" {
 		return nil, fmt.Errorf("%w: the %s bootstrap's Broadcast did not return rank 0's data", errs.ErrCorrupt, r.Launcher)

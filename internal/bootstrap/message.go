@@ -133,8 +133,7 @@ type fault struct {
 	local []error // what this rank knows of the cause at first hand
 }
 
-func faultf(cause error, format string, args ...any) *fault {
-	text := fmt.Sprintf(format, args...)
+func newFault(cause error, text string) *fault {
 	f := &fault{Text: text[:min(len(text), maxFaultText)]}
 	for i, kind := range kinds {
 		if errors.Is(cause, kind) {

@@ -133,7 +133,7 @@ func (p *pmi) call(ctx context.Context, request, want string) (map[string]string
 func (p *pmi) exchange(ctx context.Context, request string) (string, error) {
 	conn, err := p.connect()
 	if err != nil {
-		return "", badSetting("PMI_FD is %d, which is not an open socket; did a wrapper close it? (%v)", p.fd, err)
+		return "", badSetting(fmt.Sprintf("PMI_FD is %d, which is not an open socket; did a wrapper close it? (%v)", p.fd, err))
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()

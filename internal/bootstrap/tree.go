@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"sync"
 	"time"
@@ -103,9 +104,9 @@ func endLate(ctx context.Context, conn net.Conn) (stop func() bool) {
 }
 
 func departure(rank int) *fault {
-	return faultf(errs.ErrDeparted, "rank %d left while the job was joining", rank)
+	return newFault(errs.ErrDeparted, fmt.Sprintf("rank %d left while the job was joining", rank))
 }
 
 func withdrawal(ctx context.Context, rank int) *fault {
-	return faultf(ctx.Err(), "rank %d stopped waiting for the job to join (%v)", rank, context.Cause(ctx))
+	return newFault(ctx.Err(), fmt.Sprintf("rank %d stopped waiting for the job to join (%v)", rank, context.Cause(ctx)))
 }
