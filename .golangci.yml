@@ -7,6 +7,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
   settings:
+    staticcheck:
+      # revive checks names and comments. Naming an embedded field often reads better (QF1008).
+      checks: [all, -QF1008, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022]
     revive:
       rules:
         - name: exported

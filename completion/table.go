@@ -86,9 +86,7 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	s := &t.slots[t.free[len(t.free)-1]]
 	t.free = t.free[:len(t.free)-1]
 	s.peer, s.open = peer, stages
-	for _, w := range watchers {
-		s.watchers = append(s.watchers, w)
-	}
+	s.watchers = append(s.watchers, watchers...)
 	t.pending[peer]++
 	return s.id
 }

@@ -11,11 +11,11 @@ import (
 type Mode int
 
 const (
-	// Now: the caller, unless it is sending in a burst; then the injector.
+	// Now has the caller write, or the injector if the caller is sending in a burst.
 	Now Mode = iota
-	// Soon: the injector. The caller has more to send.
+	// Soon leaves it to the injector. The caller has more to send.
 	Soon
-	// Polled: the next poll. The caller is the rank's reader, or waits next.
+	// Polled leaves it to the next poll. The caller is the rank's reader, or waits next.
 	Polled
 	// full: the caller, even in a burst, because a buffer's worth is waiting.
 	full

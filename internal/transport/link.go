@@ -32,7 +32,7 @@ type Link interface {
 type Attention uint32
 
 const (
-	// Polling: the reader looks by itself.
+	// Polling means that the reader looks by itself.
 	Polling Attention = iota
 	// Urgent bytes need somebody to act, even if no goroutine waits for them.
 	Urgent

@@ -51,20 +51,20 @@ const (
 type Flags uint8
 
 const (
-	// Bulk: the body starts with BulkSize bytes that describe raw bytes to follow.
+	// Bulk means that the body starts with BulkSize bytes that describe raw bytes to follow.
 	Bulk Flags = 1 << iota
-	// Quiet: the record matters only to a goroutine that waits for it, and does
+	// Quiet means that the record matters only to a goroutine that waits for it, and does
 	// not wake a rank where none does.
 	Quiet
-	// Counted: the record counts as a message in quiescence.
+	// Counted means that the record counts as a message in quiescence.
 	Counted
-	// Tracked: the message starts with an id, and wants an answer.
+	// Tracked means that the message starts with an id, and wants an answer.
 	Tracked
-	// Awaited: a goroutine waits for that answer, so it may be Quiet.
+	// Awaited means that a goroutine waits for that answer, so it may be Quiet.
 	Awaited
-	// Long: the payload is a reference to the real one, in a segment.
+	// Long means that the payload is a reference to the real one, in a segment.
 	Long
-	// Hold, on Credit: ordinary sends may not use it yet.
+	// Hold means, on Credit, that ordinary sends may not use it yet.
 	Hold
 )
 

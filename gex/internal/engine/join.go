@@ -28,7 +28,7 @@ func (e *Engine) Join(ctx context.Context) error {
 	err := e.start(ctx)
 	for i := 0; err == nil && i < len(e.joins); i++ {
 		if err = e.joins[i](ctx); err != nil {
-			e.Leave(ctx, fmt.Errorf("%w, as its Join failed: %w", errs.ErrDeparted, err))
+			_ = e.Leave(ctx, fmt.Errorf("%w, as its Join failed: %w", errs.ErrDeparted, err))
 		}
 	}
 	return err
