@@ -27,13 +27,26 @@ type injector struct {
 }
 
 // Ready implements xmit.Scheduler.
-func (p *Poller) Ready(peer *xmit.Peer, inject bool) {
+func (p *Poller) Ready(peer *xmit.Peer, mode xmit.Mode) {
 	p.queues.Lock()
 	p.ready.Push(peer)
 	p.anyReady.Store(true)
 	p.queues.Unlock()
-	if inject {
+	switch mode {
+	case xmit.Polled:
+	case xmit.Streamed:
+		p.Streaming()
+	default:
 		p.announce()
+	}
+}
+
+// Streaming implements xmit.Scheduler.
+func (p *Poller) Streaming() {
+	if p.leased.Load() {
+		p.set.Kick() // putting the alarm off would leave the links unread
+	} else {
+		p.setAlarm(p.cfg.Clock.Now())
 	}
 }
 

@@ -169,7 +169,6 @@ func (p *Poller) rest(alert bool) (pending bool) {
 	} else {
 		p.attend(transport.Urgent)
 	}
-	p.gate(false)
 	if p.reheated {
 		pending = slices.ContainsFunc(p.hot, func(s *source) bool { return s.ring.Pending() })
 		p.reheated = pending

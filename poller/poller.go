@@ -102,6 +102,7 @@ type Poller struct {
 	waiterTurn Turn
 
 	injector
+	alarm
 	monitor
 	parking
 	counters counters
@@ -157,7 +158,7 @@ func (p *Poller) run() {
 	pprof.SetGoroutineLabels(Role(p.cfg.Labels, "poller"))
 	t := &Turn{Buffer: make([]byte, turnSize), MayRun: true}
 	for p.serve(t) {
-		if !p.release() {
+		if !p.release(false) {
 			p.counters.parks.Inc()
 			p.set.Park()
 		}
@@ -230,11 +231,16 @@ func (p *Poller) work(t *Turn) bool {
 }
 
 // release leaves the links so that whatever needs a reader will wake the
-// poller. It returns true if something needs one already.
-func (p *Poller) release() (pending bool) {
+// poller: at once, or with a lease, at the alarm. It returns true if something
+// needs one already.
+func (p *Poller) release(lease bool) (pending bool) {
 	alert := p.interest.Load() > 0
 	pending = p.rest(alert)
 	pending = p.retry(true) || pending
+	if lease = lease && !alert && len(p.critical) == 0; lease != p.leased.Load() {
+		p.leased.Store(lease)
+	}
+	p.gate(lease)
 	p.announce()
 	if p.alert.Load() != alert {
 		p.alert.Store(alert)

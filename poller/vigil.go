@@ -44,6 +44,6 @@ func (p *Poller) Watch(v *Vigil, m *transport.Mailbox, n uint64) bool {
 func (p *Poller) tendOnce() {
 	if !p.wanted.Load() && p.reader.CompareAndSwap(nobody, waiter) {
 		p.tend(p.cfg.Clock.Now(), lookBusy, shareBusy)
-		p.leave()
+		p.leave(false)
 	}
 }

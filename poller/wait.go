@@ -79,15 +79,15 @@ func (p *Poller) Wait(ctx context.Context, changed *notify.List, why Reason, don
 		return errs.CannotWait("waiting for " + why.String())
 	}
 	reading := !p.wanted.Load() && p.reader.CompareAndSwap(nobody, waiter)
-	if reading && p.spin(ctx, done) {
-		p.leave()
+	if lease := reading && p.socket != nil && p.lease(); reading && p.spin(ctx, done) {
+		p.leave(lease)
 		return nil
 	}
 	w := p.enter(ctx, why)
 	defer p.exit(w)
 	changed.Add(w.Waiter) // before leaving, so that the links are left alert
 	if reading {
-		p.leave()
+		p.leave(false)
 	} else {
 		p.announce()
 	}
@@ -124,8 +124,8 @@ func (p *Poller) spin(ctx context.Context, done func() bool) bool {
 	}
 }
 
-func (p *Poller) leave() {
-	if p.release() {
+func (p *Poller) leave(lease bool) {
+	if p.release(lease) {
 		p.set.Kick()
 	}
 	if p.wanted.Load() {

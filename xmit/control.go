@@ -68,7 +68,7 @@ func (p *Peer) Post(h wire.Head, first, second []byte, mode Mode) error {
 			h.Put(b)
 			put(b[wire.HeadSize:], first)
 			put(b[wire.HeadSize+len(first):], second)
-			if h.Has(wire.Quiet) && mode == Now {
+			if h.Has(wire.Quiet) && (mode == Now || mode == AtOnce) {
 				ring.CommitLone(len(b))
 			} else {
 				ring.Commit(len(b))
@@ -93,7 +93,3 @@ func put(dst, src []byte) {
 		copy(dst, src)
 	}
 }
-
-// AtOnce is the mode of a record that is no part of a burst, though it may look
-// like one: each rank of an exchange sends before it has heard from the other.
-const AtOnce = full

@@ -163,7 +163,7 @@ func (q *Pair) renewTail() Mode {
 	if q.tail != nil {
 		q.closeRun()
 		q.tail.Close()
-		mode = full
+		mode = Streamed
 	}
 	q.tail = q.peer.env.Buffers.Get()
 	return mode

@@ -40,8 +40,10 @@ type Env struct {
 // Scheduler finishes the pushes that a sender leaves. It is called under a
 // peer's lock.
 type Scheduler interface {
-	// Ready asks for one call of Push; by the injector, or else by the next poll.
-	Ready(p *Peer, inject bool)
+	// Ready asks for one call of Push, in a mode other than Now.
+	Ready(p *Peer, mode Mode)
+	// Streaming lets a Streamed push wait a little longer.
+	Streaming()
 	// Refused asks for calls of Retry, until one says that it is the last.
 	Refused(p *Peer, polled bool)
 	// Starved counts the pairs whose queue waits for credit.
@@ -77,6 +79,9 @@ type Peer struct {
 	writing    *writer   // whose link is reading its frame right now
 	wrote      sync.Cond // signals the end of that
 
+	streamed  bool // Ready is outstanding in mode Streamed
+	streaming bool // the last two buffers filled quickly
+	lastFull  time.Duration
 	lastPush  time.Duration
 	lastHeard uint64
 }

@@ -31,7 +31,8 @@ func (s *script) Write(pieces [][]byte, _ transport.Attention) (int, error) {
 }
 
 func (s *script) Room(bool) bool      { return s.room > 0 }
-func (s *script) Ready(*Peer, bool)   { s.ready++ }
+func (s *script) Ready(*Peer, Mode)   { s.ready++ }
+func (s *script) Streaming()          {}
 func (s *script) Refused(*Peer, bool) { s.critical++ }
 func (s *script) Starved(int)         {}
 

@@ -17,14 +17,21 @@ const (
 	Soon
 	// Polled leaves it to the next poll. The caller is the rank's reader, or waits next.
 	Polled
-	// full: the caller, even in a burst, because a buffer's worth is waiting.
-	full
+	// Streamed: the caller writes the buffer that it has filled. It is likely to
+	// fill the next soon, so the rest waits a fraction of a millisecond for that.
+	Streamed
+	// AtOnce: the caller, even in what looks like a burst.
+	AtOnce
 )
 
 const (
 	// burstGap: a send this soon after a write, with nothing heard from the peer
 	// in between, belongs to a burst. A write costs about as much.
 	burstGap = 5 * time.Microsecond
+	// answerGap: a send sooner than this cannot be the answer to what was heard.
+	answerGap = 700 * time.Nanosecond
+	// streamGap: buffers that fill within this time of each other are a stream.
+	streamGap = 500 * time.Microsecond
 	// pushRounds bounds the frames that one push writes to each link.
 	pushRounds = 4
 )
@@ -39,40 +46,70 @@ func (p *Peer) launch(mode Mode) {
 			p.dialled = true
 			go p.env.Connect(p.Rank)
 		}
-	case mode == full, mode == Now && !p.scheduled && !p.bursting():
+	case mode == Streamed:
+		p.stream()
+	case mode == AtOnce, mode == Now && p.idle():
 		p.stats.Immediate++
-		p.lastHeard = p.Heard.Load()
-		p.push(false)
-		p.lastPush = p.env.Clock.Now()
+		p.push(pushRounds, Soon)
+	case mode == Now:
+		p.schedule(p.burstMode())
 	default:
-		p.schedule(mode != Polled)
+		p.schedule(mode)
 	}
 	p.unlock()
 }
 
-func (p *Peer) bursting() bool {
-	return p.direct == nil && p.Heard.Load() == p.lastHeard && p.env.Clock.Now()-p.lastPush < burstGap
+// idle says whether a send is better written at once than batched.
+func (p *Peer) idle() bool {
+	heard := p.Heard.Load() != p.lastHeard
+	if p.scheduled {
+		return p.streamed && heard
+	}
+	gap := p.env.Clock.Now() - p.lastPush
+	return p.direct != nil || gap >= burstGap || heard && gap >= answerGap
 }
 
-func (p *Peer) schedule(inject bool) {
-	if !p.scheduled {
-		p.scheduled = true
-		p.env.Scheduler.Ready(p, inject)
+func (p *Peer) burstMode() Mode {
+	if p.streaming && p.lastPush-p.lastFull < streamGap {
+		return Streamed
+	}
+	return Soon
+}
+
+func (p *Peer) stream() {
+	now := p.env.Clock.Now()
+	p.streaming, p.lastFull = now-p.lastFull < streamGap, now
+	p.stats.Immediate++
+	if p.push(1, p.burstMode()); p.streamed && p.err == nil {
+		p.env.Scheduler.Streaming()
+	}
+}
+
+// schedule leaves a push to others. The wait of a Streamed one ends early if
+// something more urgent comes.
+func (p *Peer) schedule(mode Mode) {
+	if !p.scheduled || p.streamed && mode != Streamed {
+		p.scheduled, p.streamed = true, mode == Streamed
+		p.env.Scheduler.Ready(p, mode)
 	}
 }
 
 // Push answers Scheduler.Ready; polled says that the rank's reader calls it.
 func (p *Peer) Push(polled bool) {
 	p.mu.Lock()
-	p.scheduled = false
-	p.push(polled)
+	p.scheduled, p.streamed = false, false
+	if polled {
+		p.push(pushRounds, Polled)
+	} else {
+		p.push(pushRounds, Soon)
+	}
 	p.unlock()
 }
 
 // Flush writes what it can on the caller's goroutine.
 func (p *Peer) Flush() {
 	p.mu.Lock()
-	p.launch(full)
+	p.launch(AtOnce)
 }
 
 // Retry answers Scheduler.Refused, on the rank's reader. It pushes if a link has
@@ -83,7 +120,7 @@ func (p *Peer) Retry(wake bool) (progress, last bool) {
 	// A goroutine that is pushing will report a refusal of its own.
 	last = p.pushing || !slices.ContainsFunc(p.writers, (*writer).holdsFrame)
 	if !last && slices.ContainsFunc(p.writers, func(w *writer) bool { return w.holdsFrame() && w.link.Room(wake) }) {
-		p.push(true)
+		p.push(pushRounds, Polled)
 		progress, last = true, !slices.ContainsFunc(p.writers, (*writer).holdsFrame)
 	}
 	p.critical = !last
@@ -91,14 +128,14 @@ func (p *Peer) Retry(wake bool) (progress, last bool) {
 }
 
 // push writes frames until none is left, the links refuse, or it has done its
-// share. It holds mu, except while a link reads a frame.
-func (p *Peer) push(polled bool) {
+// rounds; rest says who goes on then. It holds mu, except while a link reads a frame.
+func (p *Peer) push(rounds int, rest Mode) {
 	if p.pushing || len(p.writers) == 0 {
 		return
 	}
-	p.pushing, p.direct = true, nil
+	p.pushing, p.direct, p.lastHeard = true, nil, p.Heard.Load()
 	more, refused := true, uint64(0) // a bit for each writer
-	for round := 0; more && round < pushRounds; round++ {
+	for round := 0; more && round < rounds; round++ {
 		more = false
 		for i := 0; i < len(p.writers) && p.err == nil; i++ {
 			w := p.writers[i]
@@ -111,7 +148,7 @@ func (p *Peer) push(polled bool) {
 			more = true // the lock was free, so look again
 		}
 	}
-	p.pushing = false
+	p.pushing, p.lastPush = false, p.env.Clock.Now()
 	if p.err != nil {
 		return
 	}
@@ -119,11 +156,11 @@ func (p *Peer) push(polled bool) {
 		p.stats.Refusals++
 		if !p.critical {
 			p.critical = true
-			p.env.Scheduler.Refused(p, polled)
+			p.env.Scheduler.Refused(p, rest == Polled)
 		}
 	}
 	if more {
-		p.schedule(!polled)
+		p.schedule(rest)
 	}
 	if main := p.writers[0]; !main.holdsFrame() && p.next == nil && !p.checksum && p.admits(1) == 1 {
 		p.direct, _ = main.link.(*transport.Ring)

@@ -26,7 +26,7 @@ Runs PROGRAM as the ranks of one gex job on this host.
 
 Lines of output stay whole. Rank 0 gets standard input. Signals are passed on;
 a second interrupt kills the ranks. Unless GOMAXPROCS is set, the ranks share
-the cores, and each is bound to its share if there are enough.
+the cores, with at least 2 each.
 
 The first failure ends the job, is named last and gives the exit status: the
 rank's own, or 128 plus its signal. Otherwise 2 is bad usage, 124 a timeout,

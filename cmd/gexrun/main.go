@@ -58,7 +58,7 @@ func run(args []string) int {
 		return exitUsage
 	}
 	options := launch.Options{
-		Ranks: s.ranks, Command: s.command, Stdin: os.Stdin, Output: out.forRank, KeepGoing: s.keepGoing, Adopt: true, Bind: true,
+		Ranks: s.ranks, Command: s.command, Stdin: os.Stdin, Output: out.forRank, KeepGoing: s.keepGoing, Adopt: true,
 		Env:    []string{report.env()},
 		Failed: func(f *launch.Failure) { out.say(ctx, f.Error()+"; the others keep going") },
 	}

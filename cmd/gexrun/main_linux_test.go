@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,20 +67,4 @@ func TestPromptAtATerminal(t *testing.T) {
 	assert.Contains(t, text, "hello you!")
 	fmt.Fprint(keyboard, "\x03")
 	assert.EqualError(t, cmd.Wait(), "exit status 130")
-}
-
-func TestRanksGetCoresOfTheirOwnUnlessGOMAXPROCSIsSet(t *testing.T) {
-	lists := func(set string) []string {
-		cmd := gexrun(t, "-n", "2", "grep", "Cpus_allowed_list", "/proc/self/status")
-		cmd.Env = append(os.Environ(), "GOMAXPROCS="+set)
-		out, err := cmd.Output()
-		require.NoError(t, err)
-		return strings.Split(strings.TrimSpace(string(out)), "\n")
-	}
-	free, bound := lists("2"), lists("")
-	assert.Equal(t, free[0], free[1])
-	ample := runtime.NumCPU() >= 2 && runtime.GOMAXPROCS(0) >= runtime.NumCPU()
-	if os.Getenv("GOMAXPROCS") == "" { // or this process's own says nothing of a quota
-		assert.Equal(t, ample, bound[0] != bound[1], bound)
-	}
 }

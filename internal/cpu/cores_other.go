@@ -2,11 +2,7 @@
 
 package cpu
 
-// Cores returns nil: only Linux says which CPUs a process may run on.
-func Cores() []int { return nil }
+import "math"
 
-// GroupSiblings does nothing.
-func GroupSiblings([]int) {}
-
-// On calls start.
-func On(_ []int, start func() error) error { return start() }
+// Cores returns every CPU: only Linux says which a process may run on.
+func Cores() uint64 { return math.MaxUint64 }

@@ -38,8 +38,6 @@ type Options struct {
 	// closed, if it can be, when the output ends. A failed write ends the job.
 	Output func(rank int) (stdout, stderr io.Writer)
 
-	// Bind gives each rank cores of its own, if there are enough.
-	Bind bool
 	// KeepGoing lets the other ranks run on when one fails.
 	KeepGoing bool
 	// Failed, if set, is told of each rank that fails while the job keeps going.
@@ -117,8 +115,13 @@ func (j *Job) startRanks() (err error) {
 	if err != nil {
 		return err
 	}
-	env, cores := j.shareCores()
-	env = slices.Concat(os.Environ(), env, j.options.Env, []string{
+	env := os.Environ()
+	if os.Getenv("GOMAXPROCS") == "" {
+		// With a single P, a busy sender would keep its own injector from running.
+		// Ranks are not bound to cores, so that the injector can use any that is free.
+		env = append(env, fmt.Sprint("GOMAXPROCS=", max(2, runtime.GOMAXPROCS(0)/j.options.Ranks)))
+	}
+	env = slices.Concat(env, j.options.Env, []string{
 		fmt.Sprint("GEX_SIZE=", j.options.Ranks),
 		"GEX_ADDR=" + j.addr,
 		"GEX_SECRET=" + rand.Text(),
@@ -126,7 +129,7 @@ func (j *Job) startRanks() (err error) {
 		notice.Variable + "=" + pipe,
 	})
 	for rank := range j.options.Ranks {
-		p, err := j.startRank(rank, cores[rank], slices.Concat(env, []string{fmt.Sprint("GEX_RANK=", rank)}))
+		p, err := j.startRank(rank, slices.Concat(env, []string{fmt.Sprint("GEX_RANK=", rank)}))
 		if err != nil {
 			return fmt.Errorf("cannot start rank %d: %w", rank, err)
 		}

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/notice"
 )
 
@@ -35,7 +34,7 @@ type process struct {
 	gone   bool // the group has been killed, and its id may be another's
 }
 
-func (j *Job) startRank(rank int, cores []int, env []string) (*process, error) {
+func (j *Job) startRank(rank int, env []string) (*process, error) {
 	cmd := exec.Command(j.options.Command[0], j.options.Command[1:]...)
 	cmd.Env = env
 	cmd.ExtraFiles = append(make([]*os.File, noticeFD-3), j.notices)
@@ -54,7 +53,7 @@ func (j *Job) startRank(rank int, cores []int, env []string) (*process, error) {
 	if err == nil {
 		defer childErr.Close()
 		cmd.Stdout, cmd.Stderr = childOut, childErr
-		err = cpu.On(cores, cmd.Start)
+		err = cmd.Start()
 	}
 	if err != nil {
 		stdout.Close()

@@ -1,17 +1,14 @@
 package mesh
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
-	"math"
 	"net/netip"
 	"os"
 	"runtime"
 
-	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -32,7 +29,7 @@ func (n socketName) path() string {
 // An address says where a rank listens. A missing listener is zero.
 type address struct {
 	kernel [8]byte
-	cores  uint64 // those that it may run on, a bit for each modulo 64
+	cores  uint64 // see cpu.Cores
 	socket socketName
 	tcp    netip.AddrPort
 }
@@ -51,13 +48,6 @@ func parseAddress(b []byte) (address, error) {
 	copy(a.socket[:], b[copy(a.kernel[:], b):])
 	a.cores = binary.LittleEndian.Uint64(b[fixed-8:])
 	return a, nil
-}
-
-func coreMask() (mask uint64) {
-	for _, core := range cpu.Cores() {
-		mask |= 1 << (core % 64)
-	}
-	return cmp.Or(mask, math.MaxUint64)
 }
 
 // kernelID is the same for processes that compete for the same cores, even in

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/internal/auth"
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/transport"
 )
@@ -115,7 +116,7 @@ func Listen(config Config) (*Mesh, error) {
 		config: config,
 		settings: fmt.Sprintf("size=%d transport=%s ring=%d lanes=%d %s",
 			config.Size, config.Transport, config.RingSize, config.Lanes, config.Settings),
-		self:     address{kernel: kernelID(), cores: coreMask()},
+		self:     address{kernel: kernelID(), cores: cpu.Cores()},
 		started:  make(chan struct{}),
 		peers:    map[int]*peer{},
 		services: map[string]func(int, *net.UnixConn){},

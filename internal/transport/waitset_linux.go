@@ -14,10 +14,11 @@ import (
 
 // kernel keeps the sockets out of Go's netpoller, which would wake a thread
 // for every packet, even while a goroutine spins on the socket. They are in the
-// inner epoll set. That is the only member of the outer one, on which Park
+// inner epoll set. That is a member of the outer one, on which Park
 // sleeps through the netpoller; the gate is that membership.
 type kernel struct {
 	inner, outer int
+	timer        int      // a timerfd, also in the outer set
 	file         *os.File // owns outer
 	raw          syscall.RawConn
 	events       [64]unix.EpollEvent
@@ -35,7 +36,9 @@ func (k *kernel) open() (err error) {
 		unix.Close(k.inner)
 		return fmt.Errorf("epoll_create: %w", err)
 	}
-	err = errors.Join(unix.SetNonblock(k.outer, true), control(k.outer, unix.EPOLL_CTL_ADD, k.inner, unix.EPOLLIN, 0))
+	k.timer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	err = errors.Join(err, unix.SetNonblock(k.outer, true), control(k.outer, unix.EPOLL_CTL_ADD, k.inner, unix.EPOLLIN, 0),
+		control(k.outer, unix.EPOLL_CTL_ADD, k.timer, unix.EPOLLIN|unix.EPOLLET, 0))
 	k.file = os.NewFile(uintptr(k.outer), "gex waitset")
 	if err = errors.Join(err, k.file.SetReadDeadline(time.Time{})); err == nil {
 		k.raw, err = k.file.SyscallConn()
@@ -104,8 +107,16 @@ func (k *kernel) Kick() {
 	}
 }
 
+// KickAfter ends a Park after d, instead of when it was last asked to. Unlike
+// Go's timers it keeps to times below a millisecond.
+func (k *kernel) KickAfter(d time.Duration) {
+	when := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
+	_ = unix.TimerfdSettime(k.timer, 0, &when, nil) // fails only for a bad argument
+}
+
 // Close frees the set, once its links' read halves are closed. It ends a Park.
 func (k *kernel) Close() {
 	k.file.Close()
+	unix.Close(k.timer)
 	unix.Close(k.inner)
 }

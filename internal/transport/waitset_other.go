@@ -2,6 +2,8 @@
 
 package transport
 
+import "time"
+
 // kernel has no descriptors to watch: off Linux every link signals the set.
 type kernel struct{ kicks chan struct{} }
 
@@ -25,6 +27,9 @@ func (k *kernel) Kick() {
 	default:
 	}
 }
+
+// KickAfter kicks at once, since Go's timers are too coarse.
+func (k *kernel) KickAfter(time.Duration) { k.Kick() }
 
 // Close ends a Park.
 func (k *kernel) Close() { k.Kick() }
