@@ -151,3 +151,36 @@ func FuzzRing(f *testing.F) {
 		}
 	})
 }
+
+// A link that is being replaced may stop reading before it has finished writing.
+func TestRoomIsReportedAfterTheReadHalfHasClosed(t *testing.T) {
+	a, b := connected(t)
+	links := kinds["socket"](t, a, b)
+	writer, reader := links[0], links[1]
+	writerSet, readerSet := watched(t, writer), watched(t, reader)
+	const total = 32 << 20
+	drained := make(chan error)
+	drain := func() {
+		var err error
+		for buf, got, n := make([]byte, 1<<16), 0, 0; got < total && err == nil; got += n {
+			if n, err = reader.Read(buf); n == 0 {
+				readerSet.Park()
+				readerSet.Poll(nil)
+			}
+		}
+		drained <- err
+	}
+	for rest := make([]byte, total); len(rest) > 0; {
+		n, err := writer.Write([][]byte{rest}, Urgent)
+		require.NoError(t, err)
+		if len(rest) == total {
+			writer.CloseRead()
+			go drain()
+		}
+		for rest = rest[n:]; len(rest) > 0 && !writer.Room(true); {
+			writerSet.Park()
+			writerSet.Poll(nil)
+		}
+	}
+	require.NoError(t, <-drained)
+}

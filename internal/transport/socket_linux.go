@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"go.uber.org/atomic"
@@ -132,6 +133,7 @@ func (s *socket) watchRoom(full bool) error {
 	defer s.mu.Unlock()
 	s.full.Store(full)
 	if !s.reading || s.set == nil {
+		s.guessRoom()
 		return nil
 	}
 	events := uint32(unix.EPOLLIN)
@@ -139,6 +141,17 @@ func (s *socket) watchRoom(full bool) error {
 		events |= unix.EPOLLOUT
 	}
 	return control(s.set.inner, unix.EPOLL_CTL_MOD, s.fd, events, s.token)
+}
+
+// guessRoom has the writer try again soon. It stands in for the set, which a
+// socket leaves with its read half, while a replaced link finishes its last frame.
+func (s *socket) guessRoom() {
+	if set := s.set; set != nil && s.writing && s.full.Load() {
+		time.AfterFunc(time.Millisecond, func() {
+			s.full.Store(false)
+			set.Kick()
+		})
+	}
 }
 
 func (s *socket) notified() {
@@ -161,6 +174,7 @@ func (s *socket) CloseRead() {
 		// Closing is not enough: a child between fork and exec shares the socket.
 		_ = control(s.set.inner, unix.EPOLL_CTL_DEL, s.fd, 0, 0)
 		delete(s.set.links, s.token)
+		s.guessRoom()
 	}
 	s.closeHalf(&s.reading)
 }
