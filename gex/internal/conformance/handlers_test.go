@@ -272,3 +272,18 @@ func TestPastTheCapOnConcurrentHandlersIsAnErrorNotADeadlock(t *testing.T) {
 		wantError(t, rt.Close(ctx), gex.ErrBusy)
 	}, gextest.Config(gex.Config{Logger: new(logBook).logger(), Limits: gex.Limits{MaxConcurrent: 2}}))
 }
+
+// Merely examining such an error panics.
+func TestANilPointerAsErrorDoesNotKillTheRank(t *testing.T) {
+	run(t, 1, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		broken := func(context.Context, gex.Message[none]) (none, []byte, error) {
+			return none{}, nil, (*gex.PeerError)(nil)
+		}
+		plain, concurrent := gex.HandleCall(rt, "plain", broken), gex.HandleCall(rt, "concurrent", broken, gex.Concurrent())
+		join(t, ctx, rt)
+		for _, m := range []*gex.Method[none, none]{plain, concurrent} {
+			_, _, err := m.Call(ctx, 0, none{}, nil)
+			wantError(t, err, gex.ErrPanic)
+		}
+	})
+}

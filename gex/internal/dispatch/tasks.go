@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/pprof"
 	"sync"
@@ -80,6 +81,7 @@ func (d *Dispatcher) task(h *Handler, f func() error, end func(error)) {
 		}
 	}()
 	err = f()
+	_ = errors.Is(err, errs.ErrPanic) // a nil pointer in err panics here, where that is caught
 	returned = true
 }
 
