@@ -76,6 +76,9 @@ func (e *Engine) link(rank int, c mesh.Connection) {
 			return
 		}
 		checksum := e.Settings.checksums(c.Transport)
+		if c.Replaces { // the stream goes on as it began
+			checksum = p.receivers[0].checksum
+		}
 		links := append([]transport.Link{c.Link}, c.Lanes...)
 		for i, l := range links {
 			r := &receiver{e: e, peer: p, link: l, lane: i > 0, checksum: checksum}
