@@ -8,9 +8,9 @@ import (
 	"github.com/activemsg/activemsg/internal/race"
 )
 
-// maxReservations bounds a buffer's reservations that are not yet taken.
-// Appended packets need no slot, so they fill a buffer whatever their size.
-const maxReservations = 32
+// A buffer has a slot for each slotSize bytes, and at least minSlots, so that
+// small reservations fill it too. Appended packets need none.
+const minSlots, slotSize = 32, 32
 
 // Buf is a packet buffer: taken <= end <= len(data). It returns to its pool
 // when its last use ends. The owner has one, and so has each open reservation.
@@ -21,8 +21,8 @@ type Buf struct {
 	data     []byte
 
 	taken, end   int
-	oldest, next uint // the slots in use, modulo their number
-	slots        [maxReservations]slot
+	oldest, next int     // the slots in use
+	slots        []*slot // made on first use
 }
 
 type slot struct {
@@ -43,10 +43,16 @@ func (b *Buf) Append(n int) []byte {
 // Reserve holds the place of a packet of up to n bytes. Later packets wait
 // behind it until it ends. It returns false if the packet does not fit.
 func (b *Buf) Reserve(n int) (Reservation, bool) {
-	if b.next-b.oldest == maxReservations || n > len(b.data)-b.end {
+	if b.oldest == b.next {
+		b.oldest, b.next = 0, 0
+	}
+	if b.next == max(minSlots, len(b.data)/slotSize) || n > len(b.data)-b.end {
 		return Reservation{}, false
 	}
-	s := &b.slots[b.next%maxReservations]
+	if b.next == len(b.slots) {
+		b.slots = append(b.slots, new(slot))
+	}
+	s := b.slots[b.next]
 	s.start, s.size = b.end, n
 	s.used.Store(-1)
 	b.next++
@@ -87,7 +93,7 @@ type Gap struct {
 func (b *Buf) Take(limit int) (packets []byte, gap Gap) {
 	start, stop := b.taken, min(limit, b.end)
 	for ; b.oldest != b.next && gap.Size == 0; b.oldest++ {
-		s := &b.slots[b.oldest%maxReservations]
+		s := b.slots[b.oldest]
 		used := int(s.used.Load())
 		if s.start >= stop || used < 0 {
 			stop = min(stop, s.start)

@@ -127,3 +127,14 @@ func TestAnEmptyPoolLendsOverflowAndKeepsOnlyItsOwn(t *testing.T) {
 	assert.Same(t, own, pool.Get())
 	assert.Equal(t, uint64(1), pool.Stats().Overflows)
 }
+
+// Otherwise a queue that is not being taken holds far more memory than packets.
+func TestSmallReservationsFillABuffer(t *testing.T) {
+	b := outbuf.NewPool(64<<10, 1).Get()
+	for space, ok := b.Reserve(32); ok; space, ok = b.Reserve(32) {
+		space.Commit(16)
+	}
+	assert.Equal(t, 64<<10, b.Len())
+	packets, unused := drain(b)
+	assert.Equal(t, []int{32 << 10, 32 << 10}, []int{len(packets), unused})
+}
