@@ -112,7 +112,7 @@ func (p *Poller) yield(now time.Duration) {
 // busy follows a pass that found something.
 func (p *Poller) busy(s *spin, messages int) {
 	*s = spin{}
-	if p.hits += uint(messages) + 1; p.hits >= 128 || p.sharing && p.hits >= 32 {
+	if p.hits += uint(messages) + 1; p.hits >= 128 || (p.sharing || p.socket != nil) && p.hits >= 32 {
 		p.hits = 0
 		p.tend(p.cfg.Clock.Now(), lookBusy, shareBusy)
 	}
