@@ -158,11 +158,12 @@ func (p *Poller) park(ctx context.Context, changed *notify.List, w *parker, done
 		if changed.Remove(w.Waiter); done() {
 			return nil
 		}
-		return p.failure(w.Parked, err)
+		return p.Failure(w.Parked, err)
 	}
 }
 
-func (p *Poller) failure(w Parked, cause error) error {
+// Failure is the error of a wait that cause has ended.
+func (p *Poller) Failure(w Parked, cause error) error {
 	if p.cfg.Explain != nil && errors.Is(cause, context.DeadlineExceeded) {
 		if account := p.cfg.Explain(w); account != "" {
 			return fmt.Errorf("waiting for %s: %w; %s", w.String(), cause, account)

@@ -103,8 +103,9 @@ func (r *Route) Admit(ctx context.Context, pair *xmit.Pair, try func(spill *xmit
 		}
 		why := poller.Reason{What: "credit", Rank: pair.Peer().Rank}
 		if !first {
+			queued := poller.Parked{Reason: why, Since: e.Clock.Now()}
 			if first = takeTurn(ctx, pair); !first {
-				return fmt.Errorf("waiting for %s: %w", why.String(), ctx.Err())
+				return e.Poller.Failure(queued, ctx.Err())
 			}
 		}
 		if err := e.Wait(ctx, &pair.Credited, why, func() bool { return pair.Available() > 0 }); err != nil {
