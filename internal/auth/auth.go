@@ -63,11 +63,6 @@ func (c Credentials) Client(ctx context.Context, conn net.Conn, hello []byte) (n
 	return (&handshake{Credentials: c, conn: conn, role: client, version: WireVersion}).run(ctx, hello)
 }
 
-// Server is the counterpart of Client for an accepted connection.
-func (c Credentials) Server(ctx context.Context, conn net.Conn, hello []byte) (net.Conn, []byte, error) {
-	return (&handshake{Credentials: c, conn: conn, role: server, version: WireVersion}).run(ctx, hello)
-}
-
 // Final reports whether dialling again would only repeat err.
 func Final(err error) bool {
 	return errors.Is(err, errs.ErrAuth) || errors.Is(err, errs.ErrMismatch) ||
