@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -183,4 +184,14 @@ func TestRoomIsReportedAfterTheReadHalfHasClosed(t *testing.T) {
 		}
 	}
 	require.NoError(t, <-drained)
+}
+
+// The poller counts on an alarm that it has set, and does not set it again.
+func TestKickAfterIsNotEarly(t *testing.T) {
+	set := watched(t, NewLoop(4096))
+	const delay = 5 * time.Millisecond
+	start := time.Now()
+	for set.KickAfter(delay); time.Since(start) < delay; {
+		set.Park()
+	}
 }

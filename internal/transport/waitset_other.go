@@ -5,10 +5,15 @@ package transport
 import "time"
 
 // kernel has no descriptors to watch: off Linux every link signals the set.
-type kernel struct{ kicks chan struct{} }
+type kernel struct {
+	kicks chan struct{}
+	timer *time.Timer
+}
 
 func (k *kernel) open() error {
 	k.kicks = make(chan struct{}, 1)
+	k.timer = time.AfterFunc(time.Hour, k.Kick)
+	k.timer.Stop()
 	return nil
 }
 
@@ -28,8 +33,11 @@ func (k *kernel) Kick() {
 	}
 }
 
-// KickAfter kicks at once, since Go's timers are too coarse.
-func (k *kernel) KickAfter(time.Duration) { k.Kick() }
+// KickAfter ends a Park after d, instead of when it was last asked to.
+func (k *kernel) KickAfter(d time.Duration) { k.timer.Reset(d) }
 
 // Close ends a Park.
-func (k *kernel) Close() { k.Kick() }
+func (k *kernel) Close() {
+	k.timer.Stop()
+	k.Kick()
+}
