@@ -17,10 +17,10 @@ const (
 	Soon
 	// Polled leaves it to the next poll. The caller is the rank's reader, or waits next.
 	Polled
-	// Streamed: the caller writes the buffer that it has filled. It is likely to
+	// Streamed has the caller write the buffer that it has filled. It is likely to
 	// fill the next soon, so the rest waits a fraction of a millisecond for that.
 	Streamed
-	// AtOnce: the caller, even in what looks like a burst.
+	// AtOnce has the caller write, even in what looks like a burst.
 	AtOnce
 )
 
