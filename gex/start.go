@@ -2,6 +2,7 @@ package gex
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -34,7 +35,8 @@ func (s *started) blocksCaller() bool {
 //
 // When f returns, or panics, the completions fire with its error, whichever
 // their stage. Without any, an error fails the next Quiesce or Close. Both wait
-// for f.
+// for f. If f fails with ctx's error, or never runs because of it, the team is
+// broken, so that no later collective takes the place of one that was left out.
 func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, done ...Completion) {
 	s, e := &t.started, t.rt.engine
 	watchers, finished := watch(e, nil, done), make(chan struct{})
@@ -50,6 +52,9 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, don
 		defer func() {
 			if !returned {
 				err = failed("Start", poller.Mishap(recover()))
+			}
+			if err != nil && errors.Is(err, ctx.Err()) {
+				t.core.Break(ctx.Err())
 			}
 			s.runner.CompareAndSwap(cpu.Goroutine(), 0)
 			if s.pending.Dec() == 0 {

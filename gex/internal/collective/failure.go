@@ -133,6 +133,15 @@ func (t *Team) abandon(number uint64, cause error) error {
 	return t.fail(number, cause).err
 }
 
+// Break fails the collectives that this rank has not entered, on every member.
+// Any goroutine may call it.
+func (t *Team) Break(cause error) {
+	next := t.state().number() + 1
+	if f := t.fault.Load(); (f == nil || f.from > next) && t.node.net.MayWait() == nil {
+		_ = t.abandon(next, cause) // the next collective returns it
+	}
+}
+
 // report returns a fault's error to a caller that it stops. Everyone hears of a
 // lost rank, but our neighbours may think that it had done its part and wait for
 // us, or hear first that we left because of it; so they are told.

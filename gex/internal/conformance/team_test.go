@@ -193,3 +193,32 @@ func TestSmallCollectivesLoseNoWakeUp(t *testing.T) {
 		})
 	}
 }
+
+// Otherwise what is queued behind it would meet the others' calls in its place.
+func TestAStartedCollectiveThatIsCancelledBreaksTheTeam(t *testing.T) {
+	for _, queued := range []bool{false, true} {
+		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+			join(t, ctx, rt)
+			world := rt.World()
+			sum := func(ctx context.Context) error {
+				return gex.AllReduce(ctx, world, []int{0}, []int{1}, gex.Sum[int]())
+			}
+			if rt.Rank() == 1 {
+				wantError(t, sum(ctx), gex.ErrTeamBroken, context.Canceled)
+				return
+			}
+			var first, second gex.Event
+			turn := newGate()
+			if queued {
+				world.Start(ctx, turn.wait)
+			}
+			ended, cancel := context.WithCancel(ctx)
+			cancel()
+			world.Start(ended, sum, first.Local())
+			world.Start(ctx, sum, second.Local())
+			wantError(t, first.Wait(ctx), context.Canceled)
+			turn.open()
+			wantError(t, second.Wait(ctx), gex.ErrTeamBroken)
+		}, withoutHeartbeats)
+	}
+}
