@@ -428,3 +428,17 @@ func TestMappedAccessesAllocateAndSendNothing(t *testing.T) {
 		})
 	})
 }
+
+func TestQuiesceWaitsForACancelledPut(t *testing.T) {
+	const size = 2 << 20
+	eachRig(t, rigConfig{gated: true}, func(r *rig) {
+		s := r.register(size)
+		require.ErrorIs(r, r.a.Put(r.stallAfter(r.a, size/3), s.Ref(), noise(1, size)), context.Canceled)
+		// Quiesce's own records may take another way than the rest of the put.
+		pending := r.a.Stats().Peers[1].PendingCompletions
+		r.a.resume()
+		require.EqualValues(r, 1, pending)
+		require.NoError(r, r.quiesce())
+		require.Zero(r, r.a.Stats().Peers[1].PendingCompletions)
+	})
+}

@@ -115,7 +115,9 @@ func (o *op) post(kind wire.Kind, first, second []byte) error {
 
 // sent ends the reading of the source.
 func (o *op) sent(cause error, fate func(error) error) {
-	o.m.e.Completions.Local(o.id, o.failure(cause, fate))
+	if cause == nil { // an error would give up the slot while a part may still land
+		o.m.e.Completions.Local(o.id, nil)
+	}
 	if o.onSent != nil {
 		o.onSent(cause)
 	}
