@@ -132,3 +132,23 @@ func TestALongPayloadOutlivesFreeInItsHandler(t *testing.T) {
 		require.Equal(r, make([]byte, 5), s.Bytes(), "the pages went when the handler returned")
 	})
 }
+
+// With enough senders, every completion would be one of theirs, and all would hang.
+func TestALongMessageDoesNotWaitForItsOwnCompletion(t *testing.T) {
+	const limit = 1 << 15 // of completions with one peer
+	runRig(t, rigConfig{gated: true}, func(r *rig) {
+		s := r.register(16)
+		r.b.handle(ignore[int])
+		words := gex.AtomicsAt[int64](r.a.Runtime, s.Ref())
+		require.NoError(r, words.Store(r.ctx, 0, 0))
+		r.b.allowance.Store(0)
+		for range limit - 1 {
+			must(r.T, words.Async(r.ctx, gex.AtomicAdd, 0, 1, nil))
+		}
+		var done gex.Event
+		err := r.a.note.SendLongAsync(r.ctx, s.Ref().Slice(8, 8), 0, make([]byte, 8), done.Remote())
+		r.b.resume()
+		require.NoError(r, err)
+		require.NoError(r, done.Wait(r.ctx))
+	})
+}

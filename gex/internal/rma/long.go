@@ -127,8 +127,11 @@ func (m *Memory) choose(l *Long, cancellable bool) (strategy, segment.Ref) {
 // order until the op says whether it may go.
 func (m *Memory) sendServed(ctx context.Context, l *Long, n *heldNotice, header []byte, waits bool) error {
 	o := m.newOp("a long message", l.Remote.Ref.Rank)
-	if err := o.admitSource(ctx, &l.Transfer); err != nil {
-		return n.end(err)
+	// A notice with a slot has waited for room, and must not wait again while it holds one.
+	if n.id == 0 || m.e.MustNotWait() {
+		if err := o.admitSource(ctx, &l.Transfer); err != nil {
+			return n.end(err)
+		}
 	}
 	how, source := m.choose(l, waits)
 	m.count.long[how].Inc()
