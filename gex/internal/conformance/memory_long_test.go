@@ -152,3 +152,30 @@ func TestALongMessageDoesNotWaitForItsOwnCompletion(t *testing.T) {
 		require.NoError(r, done.Wait(r.ctx))
 	})
 }
+
+// cancelledBy is a context that ends once it has seen a byte change.
+type cancelledBy struct {
+	context.Context
+	flag *byte
+}
+
+func (c cancelledBy) Err() error {
+	if *c.flag != 0 {
+		return context.Canceled
+	}
+	return nil
+}
+
+func TestACopyThatIsCutShortHasOneFate(t *testing.T) {
+	const size = 2 << 20
+	runRig(t, rigConfig{}, func(r *rig) {
+		s, err := r.a.Alloc(size)
+		require.NoError(r, err)
+		ctx := cancelledBy{r.ctx, &s.Bytes()[0]}
+		err = r.a.note.SendLong(ctx, s.Ref(), 0, noise(1, size))
+		wantError(r.T, err, context.Canceled, gex.ErrNotSent)
+		require.NotErrorIs(r, err, gex.ErrOutcomeUnknown)
+		clear(s.Bytes())
+		wantError(r.T, r.a.Put(ctx, s.Ref(), noise(1, size)), context.Canceled, gex.ErrOutcomeUnknown)
+	})
+}

@@ -2,6 +2,7 @@ package rma
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -74,6 +75,9 @@ func (m *Memory) Do(ctx context.Context, t *Transfer) error {
 		return failed(t.verb(), err)
 	}
 	if done, err := m.moveDirect(ctx, t); done {
+		if err != nil && errors.Is(err, ctx.Err()) {
+			err = errs.OutcomeUnknown(err)
+		}
 		return failed(t.verb(), err)
 	}
 	o := m.newOp(t.verb(), t.Remote.Ref.Rank)
@@ -160,8 +164,5 @@ func (m *Memory) moveDirect(ctx context.Context, t *Transfer) (done bool, err er
 	race.Release()
 	err = t.Remote.Move(ctx, mem, &t.Local, t.Access)
 	race.Acquire()
-	if err != nil {
-		return true, errs.OutcomeUnknown(err)
-	}
-	return true, nil
+	return true, err
 }
