@@ -68,17 +68,18 @@ func (rt *Runtime) Register(buf []byte, options ...SegmentOption) (*Segment, err
 // differ. It returns this member's, and a reference to every member's, by rank in
 // the team. If it fails on one member it fails on all, with that member's cause.
 func (t *Team) Alloc(ctx context.Context, size int, options ...SegmentOption) (*Segment, []Ref, error) {
-	if t == nil || t.rt == nil {
-		return nil, nil, failed("Alloc", errNoTeam)
+	core, err := t.turn(ctx)
+	if err != nil {
+		return nil, nil, failed("Alloc", err)
 	}
 	own, err := t.rt.memory.Alloc(size, slices.Contains(options, ReadOnly()))
-	offers, gatherErr := AllGatherV(ctx, t, rma.Offer(own, err))
+	offers, gatherErr := core.Offers(ctx, rma.Offer(own, err))
 	if gatherErr != nil {
 		err = errors.Join(err, gatherErr)
 	}
 	refs := make([]Ref, len(offers))
 	for i := 0; err == nil && i < len(offers); i++ {
-		refs[i].inner, err = rma.Accept(offers[i], t.core.Members()[i])
+		refs[i].inner, err = rma.Accept(offers[i], core.Members()[i])
 	}
 	if err != nil {
 		if own != nil {

@@ -29,6 +29,7 @@ const (
 	OpReduceScatter
 	OpScan
 	OpSplit
+	OpAlloc
 	OpQuiesce
 	OpClose
 )
@@ -36,7 +37,7 @@ const (
 func (op Op) String() string {
 	return [...]string{
 		"nothing", "Barrier", "Broadcast", "Gather", "GatherV", "Scatter", "ScatterV", "AllGather", "AllGatherV",
-		"AllToAll", "AllToAllV", "Reduce", "AllReduce", "ReduceScatter", "Scan", "Split", "Quiesce", "Close",
+		"AllToAll", "AllToAllV", "Reduce", "AllReduce", "ReduceScatter", "Scan", "Split", "Alloc", "Quiesce", "Close",
 	}[op]
 }
 
@@ -77,7 +78,7 @@ func (c *call) signature(layout uint64) uint64 {
 func (c *call) describe() string {
 	text := c.op.String()
 	switch {
-	case c.elem == nil:
+	case c.elem == nil, c.op == OpAlloc:
 	case c.count == varies:
 		text += fmt.Sprint(" of ", c.elem)
 	default:

@@ -91,8 +91,17 @@ func GatherV[T any](ctx context.Context, t *Team, src []T, root int) (parts [][]
 }
 
 // AllGatherV returns every member's src.
-func AllGatherV[T any](ctx context.Context, t *Team, src []T) (parts [][]T, err error) {
-	err = varying[T](ctx, t, new(call), OpAllGatherV, OpAllGather, 0, lengthsOf(src), func(b schedule.Blocks) error {
+func AllGatherV[T any](ctx context.Context, t *Team, src []T) ([][]T, error) {
+	return allGatherV(ctx, t, OpAllGatherV, src)
+}
+
+// Offers is the AllGatherV of a collective allocation, which matches no other call.
+func (t *Team) Offers(ctx context.Context, own []byte) ([][]byte, error) {
+	return allGatherV(ctx, t, OpAlloc, own)
+}
+
+func allGatherV[T any](ctx context.Context, t *Team, op Op, src []T) (parts [][]T, err error) {
+	err = varying[T](ctx, t, new(call), op, OpAllGather, 0, lengthsOf(src), func(b schedule.Blocks) error {
 		var dst []T
 		dst, parts = newParts[T](b, t.Size())
 		return moveParts(t, dst, [][]T{src}, func(p *schedule.Plan, _ schedule.Blocks) { p.AllGather(b) })

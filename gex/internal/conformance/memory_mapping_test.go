@@ -156,3 +156,18 @@ func TestProcessesReachEachOthersMemory(t *testing.T) {
 		require.Equal(t, gex.Bytes([]int64{10, 11, 12, 3}), s.Bytes())
 	}, gextest.Processes())
 }
+
+func TestCollectiveAllocationIsACallOfItsOwn(t *testing.T) {
+	run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		join(t, ctx, rt)
+		var err error
+		if rt.Rank() == 0 {
+			_, _, err = rt.World().Alloc(ctx, 8)
+		} else {
+			_, err = gex.AllGatherV(ctx, rt.World(), []byte("mine"))
+		}
+		require.ErrorIs(t, err, gex.ErrMismatch)
+		require.ErrorContains(t, err, "rank 0 called Alloc, but rank 1 called AllGatherV")
+		require.Zero(t, rt.Stats().Memory.Segments)
+	})
+}
