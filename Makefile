@@ -32,7 +32,7 @@ test: ## run all tests under the race detector, and the allocation tests without
 	go test -count=1 -run 'Allocates?(Nothing|And|$$)' ./gex/internal/conformance
 
 test-full: ## run all tests at their full sizes
-	GEX_TEST_FULL=1 go test -count=1 -p 1 ./...
+	GEX_TEST_FULL=1 go test -count=1 -p 1 -timeout 30m ./...
 
 test-cluster: ## run jobs under Hydra, Slurm and Open MPI, and across network namespaces (as root)
 	go test -count=1 -tags cluster ./test/cluster
