@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/gex/gextest"
 )
 
 func TestLongMessagesKeepTheirOrder(t *testing.T) {
@@ -136,7 +137,8 @@ func TestALongPayloadOutlivesFreeInItsHandler(t *testing.T) {
 // With enough senders, every completion would be one of theirs, and all would hang.
 func TestALongMessageDoesNotWaitForItsOwnCompletion(t *testing.T) {
 	const limit = 1 << 15 // of completions with one peer
-	runRig(t, rigConfig{gated: true}, func(r *rig) {
+	// A ring would take the answers that are to be held back.
+	runRig(t, rigConfig{gated: true, options: []gextest.Option{gextest.Transport("unix")}}, func(r *rig) {
 		s := r.register(16)
 		r.b.handle(ignore[int])
 		words := gex.AtomicsAt[int64](r.a.Runtime, s.Ref())
