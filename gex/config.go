@@ -79,7 +79,8 @@ type Limits struct {
 	// BufferBudget is the size of the pool of packet buffers: 8 MiB, and at least
 	// one buffer. Beyond it, buffers are borrowed from the heap.
 	BufferBudget int
-	// FragmentSize is how much of a large transfer goes before others get a turn: 256 KiB.
+	// FragmentSize is how much of a large transfer goes before others get a turn:
+	// 1 MiB, shrinking to 64 KiB as the job grows.
 	FragmentSize int
 	// RingSize is that of a shared-memory ring, a power of two: 1 MiB, shrinking
 	// to 16 KiB as the job grows.

@@ -11,7 +11,7 @@ const (
 	// messages unwritten, after a tight loop of calls or sends has ended.
 	alarmTime = 300 * time.Microsecond
 	// A loop is tight once tightWaits waits have each begun within tightGap.
-	tightWaits, tightGap = 16, 50 * time.Microsecond
+	tightWaits, tightGap = 16, 120 * time.Microsecond
 )
 
 // alarm wakes the poller when a tight loop on a socket ends. Such a loop keeps

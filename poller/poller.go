@@ -54,6 +54,7 @@ type Turn struct {
 	// that no goroutine of this rank waits for.
 	Messages int
 	Served   bool
+	Bytes    int // that the last Read took
 }
 
 // Work is handlers that the poller runs where it read their messages.
@@ -204,7 +205,7 @@ func (p *Poller) serve(t *Turn) bool {
 			return false
 		}
 		serving = serving || t.Served || t.Messages > 0
-		p.busy(&s, t.Messages)
+		p.busy(&s, t.Messages, t.Bytes)
 		if left := p.interest.Load(); left < interest && (serving || left > 0) {
 			runtime.Gosched() // the waiter that was woken is in this P's queue
 		}

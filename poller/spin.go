@@ -18,8 +18,12 @@ const (
 	sharedSpins = 32
 	// After yieldAfter, even a spinner that should have a core to itself offers it.
 	yieldAfter = 25 * time.Microsecond
-	// stayAway keeps a ring's reader off the cache lines that a streaming writer is on.
-	stayAway = 700 * time.Nanosecond
+	// A ring's reader stays off the cache lines that a streaming writer is on: for
+	// stayAway, and a nanosecond more for each message of the stream so far.
+	stayAway, longestStay = 600 * time.Nanosecond, 8 * time.Microsecond
+
+	// caughtUp: a read of fewer bytes has emptied the ring.
+	caughtUp = 16 << 10
 
 	// How often a reader asks the wait set, lets other goroutines run, and lets
 	// the netpoller run; while idle, and while busy.
@@ -38,6 +42,7 @@ const (
 // spin is one reader's run of passes.
 type spin struct {
 	misses, yields int
+	streak         int           // messages since the last miss
 	since          time.Duration // the first reading of the clock among them
 }
 
@@ -110,14 +115,17 @@ func (p *Poller) yield(now time.Duration) {
 }
 
 // busy follows a pass that found something.
-func (p *Poller) busy(s *spin, messages int) {
-	*s = spin{}
+func (p *Poller) busy(s *spin, messages, bytes int) {
+	if s.misses > 0 {
+		*s = spin{}
+	}
+	s.streak += messages
 	if p.hits += uint(messages) + 1; p.hits >= 128 || (p.sharing || p.socket != nil) && p.hits >= 32 {
 		p.hits = 0
 		p.tend(p.cfg.Clock.Now(), lookBusy, shareBusy)
 	}
-	if messages > 1 && messages < 256 && p.socket == nil && !p.sharing {
-		for until := p.cfg.Clock.Now() + stayAway; p.cfg.Clock.Now() < until; {
+	if messages > 1 && bytes < caughtUp && p.socket == nil && !p.sharing {
+		for until := p.cfg.Clock.Now() + min(stayAway+time.Duration(s.streak), longestStay); p.cfg.Clock.Now() < until; {
 			cpu.Pause()
 		}
 	}

@@ -106,7 +106,7 @@ func (p *Poller) spin(ctx context.Context, done func() bool) bool {
 		switch {
 		case done():
 			if progress {
-				p.busy(&s, 0)
+				p.busy(&s, 0, 0)
 			}
 			return true
 		case t.Messages > 0:
@@ -115,7 +115,7 @@ func (p *Poller) spin(ctx context.Context, done func() bool) bool {
 		case p.wanted.Load(), progress && ctx.Err() != nil:
 			return false
 		case progress:
-			if p.busy(&s, 0); p.interest.Load() < interest {
+			if p.busy(&s, 0, 0); p.interest.Load() < interest {
 				runtime.Gosched() // the waiter that was woken is in this P's queue
 			}
 		case !p.idle(&s):

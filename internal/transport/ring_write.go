@@ -14,7 +14,7 @@ const (
 	// zeroAhead keeps the zeroing of length words off the path of small messages.
 	zeroAhead, zeroStep = 128, 256
 	// fetchAhead is how far before its use the writer asks for a cache line.
-	fetchAhead = 256
+	fetchAhead = 1024
 )
 
 // maxChunk is small enough that a ring whose reader has caught up takes one,

@@ -66,7 +66,7 @@ func (r *receiver) Read(t *poller.Turn) bool {
 	if !r.direct {
 		n, err = r.readRecords()
 	}
-	if n > 0 {
+	if t.Bytes = n; n > 0 {
 		r.peer.out.Heard.Add(uint64(n))
 		r.peer.received.Add(r.counted)
 		r.counted = 0

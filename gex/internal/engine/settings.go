@@ -71,7 +71,7 @@ func (s *Settings) Resolve(size int) error {
 	number("Limits.LargeBudget", &s.LargeBudget, 256*mib, 1, huge)
 	number("Limits.BufferSize", &s.BufferSize, wire.MaxRecord, kib, wire.MaxRecord)
 	number("Limits.BufferBudget", &s.BufferBudget, 8*mib, max(s.BufferSize, kib), huge)
-	number("Limits.FragmentSize", &s.FragmentSize, 256*kib, 8, wire.MaxFragment)
+	number("Limits.FragmentSize", &s.FragmentSize, share(32*mib, 64*kib, mib), 8, wire.MaxFragment)
 	number("Limits.RingSize", &s.RingSize, share(8*mib, 16*kib, mib), 4*kib, 256*mib)
 	number("Limits.MaxOverflow", &s.MaxOverflow, 256*mib, kib, huge)
 	number("Limits.MaxConcurrent", &s.MaxConcurrent, 16<<10, 1, huge)
