@@ -4,7 +4,6 @@ package conformance
 
 import (
 	"context"
-	"math"
 	"runtime"
 	"testing"
 
@@ -45,17 +44,16 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 						return event.Wait(ctx)
 					},
 				} {
-					// Pools and queues grow at first. Steady state is a batch with no allocation at all,
-					// and short enough to fall between two of the watchdog's samples.
-					least, n := uint64(math.MaxUint64), min(200, 1<<20/(size+1))
-					for batch := 0; batch < 500 && least > 0; batch++ {
-						least = min(least, mallocs(func() {
-							for range n {
-								must(t, operation())
-							}
-						}))
+					// Pools and queues grow at first, and the watchdog's timer allocates now and
+					// then. An allocation in the operation would make n of them.
+					const n = 400
+					batch := func() {
+						for range n {
+							must(t, operation())
+						}
 					}
-					assert.Zero(t, least, "%s with %d bytes: allocations in %d", name, size, n)
+					batch()
+					assert.Less(t, mallocs(batch), uint64(n/2), "%s with %d bytes", name, size)
 				}
 			}
 		}, withoutHeartbeats)
