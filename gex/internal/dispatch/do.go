@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -36,6 +37,9 @@ func (e *Endpoint) Do(ctx context.Context, mayWait bool, f func()) error {
 		select {
 		case <-t.lend:
 		case <-ctx.Done():
+			e.mu.Lock()
+			e.tickets = slices.DeleteFunc(e.tickets, func(other *ticket) bool { return other == t })
+			e.mu.Unlock()
 			return fmt.Errorf("waiting for %s to return: %w", e.occupant(), ctx.Err())
 		}
 	}
