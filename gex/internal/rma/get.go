@@ -36,6 +36,9 @@ func (o *op) startGet(t *Transfer, guard *guard, watchers []completion.Watcher) 
 	o.m.count.sentBytes.Add(uint64(size))
 	g := &get{size: size, missing: size, first: [1]gather.Cursor{t.Local}, guard: guard}
 	g.marks, o.get = g.first[:], g
+	if o.sending = len(t.Remote.Pieces) > 0; o.sending {
+		defer o.stopSending(nil, nil)
+	}
 	o.begin(watchers)
 
 	q, list := request{id: o.id, layout: t.Remote}, t.Remote.Cursor()

@@ -81,7 +81,6 @@ func (o *op) begin(watchers []completion.Watcher) {
 	if o.overflow != nil {
 		o.overflow.Add(o.spilled)
 	}
-	o.sending = o.put != nil
 	o.id = o.m.e.Completions.Begin(o.rank, completion.Local|completion.Remote, watchers...)
 	p := &o.m.peers[o.rank]
 	p.mu.Lock()
@@ -121,6 +120,11 @@ func (o *op) sent(cause error, fate func(error) error) {
 	if o.onSent != nil {
 		o.onSent(cause)
 	}
+	o.stopSending(cause, fate)
+}
+
+// stopSending lets the op end: the caller's source and lists are no longer read.
+func (o *op) stopSending(cause error, fate func(error) error) {
 	o.mu.Lock()
 	o.sending = false
 	o.noteLocked(cause, fate)

@@ -28,11 +28,12 @@ func (o *op) startPut(t *Transfer, pair *xmit.Pair, watchers []completion.Watche
 	o.m.count.sentBytes.Add(uint64(size))
 	q := request{size: size, layout: t.Remote}
 	if size <= maxInline && pair == nil && len(t.Remote.Pieces) == 0 {
+		var record [requestSize + maxInline]byte
+		t.Local.CopyTo(record[requestSize:]) // first, since a peer's death can end a begun op
 		o.begin(watchers)
 		q.id = o.id
-		var record [requestSize + maxInline]byte
 		q.append(record[:0])
-		if o.post(kindPut, record[:requestSize+t.Local.CopyTo(record[requestSize:])], nil) == nil {
+		if o.post(kindPut, record[:requestSize+size], nil) == nil {
 			o.m.e.Completions.Local(o.id, nil)
 		}
 		o.free.Store(true)
@@ -40,7 +41,7 @@ func (o *op) startPut(t *Transfer, pair *xmit.Pair, watchers []completion.Watche
 	}
 	p := &put{op: o, source: t.Local, request: q, list: t.Remote.Cursor()}
 	p.transfer = xmit.Transfer{Source: &p.source, Size: size, Framer: p}
-	o.put = p
+	o.put, o.sending = p, true
 	o.begin(watchers)
 	if p.request.id = o.id; pair != nil {
 		pair.Start(&p.transfer, xmit.Now)
