@@ -130,7 +130,7 @@ func (m *Mesh) setUpLocal(p *peer, conn *net.UnixConn) (Connection, error) {
 	case denied == nil:
 		return Connection{Link: link, Transport: Shm, Why: "the ranks share a host"}, nil
 	case m.config.Transport == Shm:
-		return Connection{}, fmt.Errorf("transport shm is required (auto would use a socket), but %w", denied)
+		return Connection{}, fmt.Errorf("%w: transport shm is required (auto would use a socket), but %w", errs.ErrConfig, denied)
 	}
 	m.config.Log.Info("using a Unix socket instead of shared memory", "peer", p.rank, "why", denied)
 	return Connection{Transport: Unix, Why: denied.Error()}, nil

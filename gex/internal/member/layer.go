@@ -42,6 +42,10 @@ func Attach(e *engine.Engine) *Layer {
 			if err != nil {
 				return fmt.Errorf("connecting to rank %d: %w", rank, explain(e, rank, err))
 			}
+			// A death is the program's to survive, but not a link that the settings rule out.
+			if down := e.Down(rank); down != nil && errors.Is(down, errs.ErrConfig) {
+				return down
+			}
 		}
 		return nil
 	})

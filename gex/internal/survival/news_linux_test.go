@@ -84,14 +84,15 @@ func TestHandOverDenied(t *testing.T) {
 			if rt.Rank() == 1 {
 				hooks.Step = func(string) error { return errors.New("denied by policy") }
 			}
-			require.NoError(t, rt.Join(fault.With(ctx, hooks)))
-			_, _, err := ping.Call(ctx, 1-rt.Rank(), none{}, nil)
+			err := rt.Join(fault.With(ctx, hooks))
 			if transport == "auto" {
+				require.NoError(t, err)
+				_, _, err = ping.Call(ctx, 1-rt.Rank(), none{}, nil)
 				return err
 			}
-			assertDown(t, err, 1-rt.Rank(), "call")
+			assertDown(t, err, 1-rt.Rank(), "join")
+			assert.ErrorIs(t, err, gex.ErrConfig)
 			assert.ErrorContains(t, err, "denied by policy")
-			assert.Error(t, rt.Close(ctx))
 			return nil
 		}, gextest.Config(config), limit)
 		if transport == "auto" {
