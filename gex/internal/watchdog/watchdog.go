@@ -136,7 +136,8 @@ func (w *Watchdog) stop(failure error) {
 }
 
 func (w *Watchdog) run(stopping <-chan struct{}) {
-	var period, nextRound time.Duration
+	var nextRound time.Duration
+	var active bool // in this round or the last
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -155,13 +156,12 @@ func (w *Watchdog) run(stopping <-chan struct{}) {
 			if nextRound > 0 && now-nextRound > w.sampler.pause {
 				w.hearsay.forget()
 			}
-			nextRound, busy = now+w.round, w.sampler.sampleProgress() < w.round
+			nextRound, active = now+w.round, w.sampler.sampleProgress() < w.round
 			w.patrol()
 		}
-		if due || busy {
-			period = w.period(busy)
-		}
-		timer.Reset(period)
+		// Only a report is worth waking a rank whose handlers have stood still.
+		active = active || busy
+		timer.Reset(min(w.period(busy || active && w.reportTo != ""), nextRound-now))
 	}
 }
 
