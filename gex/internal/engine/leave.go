@@ -13,11 +13,13 @@ import (
 	"github.com/activemsg/activemsg/xmit"
 )
 
-// How long a rank waits for its peers to hear that it leaves: after a clean
-// finish, when they may still need its last records, and otherwise.
+// How long a rank waits for its peers to hear that it leaves. They may still
+// need its last records, as for a collective that it has finished.
 const (
-	cleanLinger  = 30 * time.Second
-	abruptLinger = 250 * time.Millisecond
+	cleanLinger = 30 * time.Second
+	// DepartureLinger is for a Close that could not quiesce, while its context lasts.
+	DepartureLinger = 3 * time.Second
+	abruptLinger    = 250 * time.Millisecond // for any unclean end, whatever the context
 )
 
 // Leave says goodbye to the linked peers and closes the engine. reason is nil
@@ -32,13 +34,10 @@ func (e *Engine) Leave(ctx context.Context, reason error) error {
 		return nil
 	}
 	var bye []byte
-	linger := cleanLinger
 	if reason != nil {
-		bye, linger, ctx = errs.Append(nil, reason), abruptLinger, context.WithoutCancel(ctx)
+		bye = errs.Append(nil, reason)
 		e.Job.Abort(reason.Error())
 	}
-	ctx, cancel := context.WithTimeout(ctx, linger)
-	defer cancel()
 
 	// Closing a socket with bytes unread resets it, and that could destroy what
 	// the peer has not read yet. So wait until each peer has hung up.
@@ -48,20 +47,31 @@ func (e *Engine) Leave(ctx context.Context, reason error) error {
 			e.sayBye(p)
 		}
 	}
+	if reason != nil {
+		if e.linger(context.WithoutCancel(ctx), abruptLinger) != nil && errors.Is(reason, errs.ErrDeparted) && ctx.Err() == nil {
+			_ = e.linger(ctx, DepartureLinger-abruptLinger) // the rest will see a hang-up
+		}
+		e.teardown()
+		return nil
+	}
+	if err := e.linger(ctx, cleanLinger); err != nil {
+		e.Log.Warn("gex: leaving before every peer has heard of it", "error", err)
+	}
+	e.teardown()
+	return e.Job.Leave()
+}
+
+// linger waits until every peer that was told goodbye has hung up.
+func (e *Engine) linger(ctx context.Context, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	heard := make(chan error)
 	go func() { // not the caller, which may be a handler
 		heard <- e.Wait(ctx, &e.Eased, poller.Reason{What: "the peers to hear that this rank leaves", Rank: -1}, func() bool {
 			return !slices.ContainsFunc(e.peers, func(p *peer) bool { return p.toldBye.Load() && p.down.Load() == nil })
 		})
 	}()
-	if err := <-heard; err != nil && reason == nil {
-		e.Log.Warn("gex: leaving before every peer has heard of it", "error", err)
-	}
-	e.teardown()
-	if reason != nil {
-		return nil
-	}
-	return e.Job.Leave()
+	return <-heard
 }
 
 func (e *Engine) sayBye(p *peer) {

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -73,7 +74,7 @@ func TestNewsDoesNotOvertakeLastRecords(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 3, 1)
 		require.NoError(t, w.nodes[0].Receive(1, encodeNews(2, Exited, errs.ErrDeparted)))
-		time.Sleep(holdBack / 2)
+		time.Sleep(engine.DepartureLinger + holdBack/2)
 		assert.NoError(t, w.downAt(0, 2))
 		time.Sleep(holdBack)
 		assert.ErrorIs(t, w.downAt(0, 2), errs.ErrDeparted)

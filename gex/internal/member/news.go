@@ -2,9 +2,13 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // holdBack delays news of a peer that may be alive and spreading its own
@@ -63,9 +67,13 @@ func (m *Member) hear(rank int, fate Fate, err error) {
 	} else if !m.leaving[rank] {
 		// The link will say so too, after the rank's last records.
 		m.leaving[rank] = true
+		patience := holdBack
+		if errors.Is(err, errs.ErrDeparted) {
+			patience += engine.DepartureLinger
+		}
 		m.running.Go(func() {
 			select {
-			case <-time.After(holdBack):
+			case <-time.After(patience):
 				m.post(func() { m.condemn(fate, err, rank) })
 			case <-m.ctx.Done():
 			}

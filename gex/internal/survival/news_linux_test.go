@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/gex"
 	"github.com/activemsg/activemsg/gex/gextest"
@@ -99,6 +100,37 @@ func TestHandOverDenied(t *testing.T) {
 			assert.Equal(t, 2, strings.Count(log.String(), "denied by policy"), log.String())
 		}
 	}
+}
+
+// Rank 1 finishes a barrier and closes while its link takes nothing for longer
+// than an Abort would wait. Rank 0 still needs its part.
+func TestDepartureFollowsTheLastRecords(t *testing.T) {
+	t.Parallel()
+	var joined sync.WaitGroup
+	joined.Add(3)
+	gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {
+		var blockedUntil atomic.Time
+		err := rt.Join(fault.With(ctx, fault.Hooks{Write: func(n int) int {
+			if time.Now().Before(blockedUntil.Load()) {
+				return 0
+			}
+			return n
+		}}))
+		joined.Done()
+		require.NoError(t, err)
+		if joined.Wait(); rt.Rank() == 2 {
+			rt.Abort(nil)
+			return nil
+		}
+		others := allBut(ctx, t, rt, 2)
+		<-rt.PeerDown(ctx)
+		if rt.Rank() == 1 {
+			blockedUntil.Store(time.Now().Add(600 * time.Millisecond))
+		}
+		assert.NoError(t, others.Barrier(ctx))
+		assert.Error(t, rt.Close(ctx))
+		return nil
+	}, gextest.Transport("unix"), deaf, limit)
 }
 
 func TestBadHeartbeat(t *testing.T) {
