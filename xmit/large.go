@@ -39,7 +39,7 @@ func (q *Pair) SendLarge(h wire.Head, id uint64, header []byte, t *Transfer, par
 		return err
 	}
 	t.large = &parts.large
-	p.stats.count(t.Size)
+	p.count(t.Size)
 	p.stats.Fragmented++
 	q.enqueue(t, q.spent)
 	q.spend(parts.cost, t.Size, spill)

@@ -88,7 +88,7 @@ func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
 	}
 	if sent {
 		q.spent += int64(size + wire.MessageOverhead)
-		p.stats.count(len(payload))
+		p.count(len(payload))
 	}
 	p.mu.Unlock()
 	if ring != nil && sent {
@@ -113,7 +113,7 @@ func (q *Pair) Send(h wire.Head, id uint64, header, payload []byte, spill *Overf
 		p.mu.Unlock()
 		return err
 	}
-	p.stats.count(len(payload))
+	p.count(len(payload))
 	if ring := p.direct; ring != nil && q.queue.Len() == 0 && q.spent < q.limit {
 		if b := ring.Reserve(size); b != nil {
 			q.spent += int64(size + wire.MessageOverhead)

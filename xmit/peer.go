@@ -59,6 +59,8 @@ type Peer struct {
 
 	mu      sync.Mutex
 	direct  *transport.Ring // the main link, while a sender may write straight into it
+	run     uint64          // messages of runSize bytes that are not yet in stats
+	runSize int
 	stats   Stats
 	err     error
 	pairs   []*Pair
@@ -103,10 +105,21 @@ type Stats struct {
 	Spilled      uint64 // messages queued without credit
 }
 
-// count notes a message. Peer.Stats adds it to Sent and Messages.
-func (s *Stats) count(size int) {
-	s.Bytes += uint64(size)
-	s.Sizes[bits.Len32(uint32(size))]++
+// count notes a message. Most have the size of the last, and only lengthen a run.
+func (p *Peer) count(size int) {
+	if size != p.runSize {
+		p.endRun(size)
+	}
+	p.run++
+}
+
+func (p *Peer) endRun(next int) {
+	s := &p.stats
+	s.Sent += p.run
+	s.Messages += p.run
+	s.Bytes += p.run * uint64(p.runSize)
+	s.Sizes[bits.Len32(uint32(p.runSize))] += p.run
+	p.run, p.runSize = 0, next
 }
 
 // NewPeer returns a peer with no link. Its first use asks for one.
@@ -191,12 +204,8 @@ func (p *Peer) Err() error {
 func (p *Peer) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := p.stats
-	for _, n := range s.Sizes {
-		s.Messages += n
-	}
-	s.Sent += s.Messages
-	return s
+	p.endRun(p.runSize)
+	return p.stats
 }
 
 // Drained says whether everything sent so far is with the links.

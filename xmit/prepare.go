@@ -50,7 +50,7 @@ func (m *Prepared) Commit(n int, mode Mode) error {
 	m.space.Commit(wire.Pad(m.start + n))
 	p := m.pair.peer
 	p.mu.Lock()
-	p.stats.count(n)
+	p.count(n)
 	p.stats.Queued++
 	return m.end(mode)
 }

@@ -27,6 +27,8 @@ const (
 func (e *Engine) Leave(ctx context.Context, reason error) error {
 	if e.state.Load() == fresh {
 		e.cancel() // ends a Join
+	} else if errors.Is(reason, errs.ErrAborted) && e.leaving.Load() != nil {
+		e.cancel() // ends the linger of a Close
 	}
 	e.lifecycle.Lock()
 	defer e.lifecycle.Unlock()
@@ -65,6 +67,7 @@ func (e *Engine) Leave(ctx context.Context, reason error) error {
 func (e *Engine) linger(ctx context.Context, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	defer context.AfterFunc(e.Context, cancel)()
 	heard := make(chan error)
 	go func() { // not the caller, which may be a handler
 		heard <- e.Wait(ctx, &e.Eased, poller.Reason{What: "the peers to hear that this rank leaves", Rank: -1}, func() bool {
