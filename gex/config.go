@@ -99,6 +99,7 @@ type Limits struct {
 
 func (c Config) newEngine() (*engine.Engine, error) {
 	log := cmp.Or(c.Logger, slog.Default())
+	warnOfMisspeltVariables(log)
 	lanes, err := variable("GEX_LANES", "a number", strconv.Atoi)
 	if err != nil {
 		return nil, err
