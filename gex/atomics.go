@@ -83,7 +83,7 @@ func (a Atomics[T]) Xor(ctx context.Context, i int, v T) (old T, err error) {
 // An AtomicOp names a method of Atomics, for [Atomics.Async].
 type AtomicOp uint8
 
-// The operations.
+// The operations of [Atomics.Async], each named after the method that it starts.
 const (
 	AtomicLoad           = AtomicOp(segment.Load)
 	AtomicStore          = AtomicOp(segment.Store)

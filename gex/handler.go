@@ -11,7 +11,7 @@ import (
 	"github.com/activemsg/activemsg/internal/plain"
 )
 
-// MaxHeader is the largest size, in bytes, of the header of a message or reply.
+// MaxHeader is the largest size of the header of a message or reply: 256 bytes.
 const MaxHeader = dispatch.MaxHeader
 
 // Message is what a handler receives.

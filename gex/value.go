@@ -69,6 +69,8 @@ type ValueMethod[Req, Resp any] struct {
 }
 
 // HandleValueCall is HandleCall for values of any type, each with its codec.
+// As there, f's own errors reach the caller as text, in a [RemoteError]: for a
+// failure that callers must tell apart, put a status in Resp.
 func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req], response Codec[Resp],
 	f func(ctx context.Context, from int, req Req) (Resp, error), options ...HandlerOption,
 ) *ValueMethod[Req, Resp] {
