@@ -97,6 +97,7 @@ func (n mockNet) Post(to int, record []byte) {
 
 func (mockNet) MayWait() error                 { return nil }
 func (mockNet) Mailbox(int) *transport.Mailbox { return nil }
+func (mockNet) Lost(int)                       {}
 func (mockNet) Idle() bool                     { return true }
 func (n mockNet) NewPort(fmt.Stringer) Port {
 	return &mockPort{mockJob: n.mockJob, bell: make(chan struct{}, 1)}

@@ -62,6 +62,8 @@ func (n *network) MayWait() error {
 	return n.engine.Ready()
 }
 
+func (n *network) Lost(rank int) { n.engine.Job.Lost(rank) }
+
 func (n *network) Idle() bool {
 	busy, _ := n.engine.Dispatcher.Load()
 	return busy == 0

@@ -39,6 +39,8 @@ type Network interface {
 	MayWait() error
 	// Idle reports whether no handler or other work of the runtime is under way.
 	Idle() bool
+	// Lost is told of a rank that a member says is down, before a caller hears it.
+	Lost(rank int)
 	// Mailbox returns that of the link to a rank, or nil if it has none just now.
 	Mailbox(rank int) *transport.Mailbox
 	// NewPort returns a port whose waits are explained by what.

@@ -51,6 +51,7 @@ func (t *Team) receiveNotice(peer int, h header) error {
 		cause = absence{cause, &errs.AbsentError{Late: sets[0], Silent: sets[1]}}
 	}
 	if h.word() > 0 {
+		t.node.net.Lost(int(h.word() - 1))
 		cause = &errs.PeerError{Rank: int(h.word() - 1), Err: cause}
 	} else {
 		cause = fmt.Errorf("rank %d gave up: %w", t.members[peer], cause)
