@@ -163,9 +163,9 @@ func waitsOnRank2(end func(rt *gex.Runtime), causes ...error) body {
 
 		_, _, err = ask.Call(ctx, 1, 0, nil)
 		must(t, err)
-		var told gex.Event
-		wantDown(t, finish.MulticastAsync(ctx, []int{2, 1}, none{}, nil, told.Local()), 2)
 		must(t, rt.Flush(ctx, 1))
+		var told gex.Event // rank 1 leaves as soon as it has this
+		wantDown(t, finish.MulticastAsync(ctx, []int{2, 1}, none{}, nil, told.Local()), 2)
 		wantDown(t, rt.Close(ctx), 2)
 	}
 }
