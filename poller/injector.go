@@ -91,9 +91,27 @@ func (p *Poller) inject() {
 		select {
 		case <-p.wake:
 			p.pushReady(false)
+			p.deferToReader()
 		case <-p.done:
 			return
 		}
+	}
+}
+
+// deferToReader leaves the rest of a long transfer to a reader that is polling
+// anyway, so that it takes one core and not two. A reader announces what is
+// ready after it has stopped polling.
+func (p *Poller) deferToReader() {
+	polling := func() bool { role := p.reader.Load(); return role == waiter || role == poller }
+	if !polling() {
+		return
+	}
+	select {
+	case <-p.wake:
+	default:
+	}
+	if !polling() {
+		p.announce()
 	}
 }
 

@@ -218,10 +218,10 @@ func (p *Poller) serve(t *Turn) bool {
 func (p *Poller) work(t *Turn) bool {
 	work := t.Work
 	t.Work = nil
-	p.announce()
 	p.visits++
 	visit := p.visits<<roleBits | inHandler
 	p.reader.Store(visit)
+	p.announce()
 	p.watch()
 	work.Run()
 	if !p.reader.CompareAndSwap(visit, poller) {
@@ -242,11 +242,11 @@ func (p *Poller) release(lease bool) (pending bool) {
 		p.leased.Store(lease)
 	}
 	p.gate(lease)
-	p.announce()
 	if p.alert.Load() != alert {
 		p.alert.Store(alert)
 	}
 	p.reader.Fence(nobody)
+	p.announce()
 	// Whoever changed these while the role was held has left them to its holder.
 	return pending || p.changed.Load() || p.refusedAnew.Load() || !alert && p.interest.Load() > 0
 }
