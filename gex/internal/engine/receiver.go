@@ -205,9 +205,11 @@ func (r *receiver) count(messages, bytes int) {
 	r.turn.Messages += messages
 	r.counted += uint64(messages)
 	r.handler.Messages.Add(uint64(messages))
-	r.handler.Bytes.Add(uint64(bytes))
 	r.peer.messages.Add(uint64(messages))
-	r.peer.bytes.Add(uint64(bytes))
+	if bytes > 0 {
+		r.handler.Bytes.Add(uint64(bytes))
+		r.peer.bytes.Add(uint64(bytes))
+	}
 }
 
 // follow finds the handler and flow of a record that is part of a message.
