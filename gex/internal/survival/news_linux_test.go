@@ -123,7 +123,7 @@ func TestDepartureFollowsTheLastRecords(t *testing.T) {
 			return nil
 		}
 		others := allBut(ctx, t, rt, 2)
-		<-rt.PeerDown(ctx)
+		require.NotNil(t, <-rt.PeerDown(ctx))
 		if rt.Rank() == 1 {
 			blockedUntil.Store(time.Now().Add(600 * time.Millisecond))
 		}
