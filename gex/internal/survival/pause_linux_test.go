@@ -23,9 +23,15 @@ func TestSilentRankIsDeadForGood(t *testing.T) {
 	const victim = 1
 	eachTransportAtOnce(t, func(t *testing.T, transport gextest.Option) {
 		gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {
+			joined := make(chan none) // the victim is past join, which its death would fail
+			tell := gex.Handle(rt, "joined", func(context.Context, gex.Message[none]) error {
+				close(joined)
+				return nil
+			})
 			pids := join(ctx, t, rt)
 			if rt.Rank() == victim {
 				deaths := rt.PeerDown(ctx)
+				require.NoError(t, tell.Send(ctx, 0, none{}, nil))
 				assert.ErrorIs(t, errors.Join(<-deaths, <-deaths), gex.ErrExpelled)
 				_, err := rt.World().Shrink(ctx)
 				assert.ErrorIs(t, err, gex.ErrNoMajority, "even though the others may have exited by now")
@@ -36,6 +42,7 @@ func TestSilentRankIsDeadForGood(t *testing.T) {
 			}
 			allBut(ctx, t, rt, victim)
 			if rt.Rank() == 0 {
+				<-joined
 				pause(t, pids[victim])
 				defer func() { assert.NoError(t, syscall.Kill(pids[victim], syscall.SIGCONT)) }()
 			}
