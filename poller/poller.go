@@ -94,7 +94,7 @@ type Poller struct {
 	interest atomic.Int64
 	alert    atomic.Bool // the last reader left the rings to ring for any bytes
 
-	anyCrowd atomic.Bool // manners.crowded, for those that are not the reader
+	crowded atomic.Bool // see Crowd
 
 	// The reader's own.
 	links

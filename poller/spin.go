@@ -51,7 +51,6 @@ type manners struct {
 	sharing                          bool // the core, with another spinner
 	hogs                             int
 	yieldFrom                        time.Duration
-	crowded                          bool
 	hits                             uint
 	looked, shared, breathed, cooled time.Duration
 	scheduler                        [3]metrics.Sample
@@ -64,8 +63,7 @@ type manners struct {
 // Crowd says that the host has more ranks than cores, so that a spinner should
 // soon find out whether it shares its own.
 func (p *Poller) Crowd() {
-	p.anyCrowd.Store(true)
-	p.Do(func() { p.crowded = true })
+	p.crowded.Store(true)
 }
 
 // idle follows a pass that found nothing. It returns false when it is time to park.
@@ -85,10 +83,10 @@ func (p *Poller) idle(s *spin) bool {
 		s.since = now
 	}
 	waited := now - s.since
-	if p.sharing || p.crowded && waited > switchTime || waited > yieldAfter {
+	if p.sharing || p.crowded.Load() && waited > switchTime || waited > yieldAfter {
 		if now < p.yieldFrom {
 			p.tend(now, lookIdle, shareIdle)
-			return !p.crowded && waited < spinTime
+			return !p.crowded.Load() && waited < spinTime
 		}
 		p.yield(now)
 		if s.yields++; p.sharing && s.yields%(sharedSpins/4) != 0 {

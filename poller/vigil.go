@@ -21,7 +21,7 @@ type Vigil struct {
 // it came. Whatever else arrives meanwhile wakes the poller, as it does while the
 // program computes.
 func (p *Poller) Watch(v *Vigil, m *transport.Mailbox, n uint64) bool {
-	crowded := p.anyCrowd.Load()
+	crowded := p.crowded.Load()
 	if v.turns++; v.turns >= 256 || crowded && v.turns >= 32 {
 		v.turns = 0
 		p.tendOnce()
