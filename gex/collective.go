@@ -65,41 +65,41 @@ func AllToAll[T any](ctx context.Context, t *Team, dst, src []T) error {
 	return collective.AllToAll(ctx, core, dst, src)
 }
 
-// GatherV is [Gather] for lengths that vary. At the root it returns each
+// GatherVarying is [Gather] for lengths that vary. At the root it returns each
 // member's src, in new memory; elsewhere nil.
-func GatherV[T any](ctx context.Context, t *Team, src []T, root int) ([][]T, error) {
+func GatherVarying[T any](ctx context.Context, t *Team, src []T, root int) ([][]T, error) {
 	core, err := t.turn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return collective.GatherV(ctx, core, src, root)
+	return collective.GatherVarying(ctx, core, src, root)
 }
 
-// ScatterV is [Scatter] for lengths that vary. The root gives a part for each
+// ScatterVarying is [Scatter] for lengths that vary. The root gives a part for each
 // member, and each gets its own in new memory. Elsewhere parts is ignored.
-func ScatterV[T any](ctx context.Context, t *Team, parts [][]T, root int) ([]T, error) {
+func ScatterVarying[T any](ctx context.Context, t *Team, parts [][]T, root int) ([]T, error) {
 	core, err := t.turn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return collective.ScatterV(ctx, core, parts, root)
+	return collective.ScatterVarying(ctx, core, parts, root)
 }
 
-// AllGatherV is [GatherV] with the result on every member.
-func AllGatherV[T any](ctx context.Context, t *Team, src []T) ([][]T, error) {
+// AllGatherVarying is [GatherVarying] with the result on every member.
+func AllGatherVarying[T any](ctx context.Context, t *Team, src []T) ([][]T, error) {
 	core, err := t.turn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return collective.AllGatherV(ctx, core, src)
+	return collective.AllGatherVarying(ctx, core, src)
 }
 
-// AllToAllV is [AllToAll] for lengths that vary. It sends parts[r] to member r,
+// AllToAllVarying is [AllToAll] for lengths that vary. It sends parts[r] to member r,
 // and returns what each member sent here, in new memory.
-func AllToAllV[T any](ctx context.Context, t *Team, parts [][]T) ([][]T, error) {
+func AllToAllVarying[T any](ctx context.Context, t *Team, parts [][]T) ([][]T, error) {
 	core, err := t.turn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return collective.AllToAllV(ctx, core, parts)
+	return collective.AllToAllVarying(ctx, core, parts)
 }

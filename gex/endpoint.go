@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // Endpoint is an independent lane of a rank, with its own queue and credit for
@@ -23,7 +24,7 @@ func (rt *Runtime) Endpoint(name string) *Endpoint {
 // Do runs f on the caller's goroutine while none of the endpoint's plain
 // handlers runs, so that f can touch their state. Like them, f must not wait.
 func (e *Endpoint) Do(ctx context.Context, f func()) error {
-	return failed("Do", e.inner.Do(ctx, !e.rt.engine.MustNotWait(), f))
+	return errs.Failed("Do", e.inner.Do(ctx, !e.rt.engine.MustNotWait(), f))
 }
 
 // A HandlerOption changes how a handler is registered.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/poller"
 )
@@ -57,7 +58,7 @@ func (e *Event) Wait(ctx context.Context) error {
 	if rank != nil && e.pending.Load() > 0 {
 		err := rank.WaitOutlasting(ctx, &e.changed, poller.Reason{What: "an event", Rank: -1}, func() bool { return e.pending.Load() == 0 })
 		if err != nil {
-			return failed("Wait", err)
+			return errs.Failed("Wait", err)
 		}
 	}
 	return e.Err()

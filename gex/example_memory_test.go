@@ -49,7 +49,7 @@ func ExampleRuntime_Put() {
 
 func ExampleRuntime_GetV() {
 	withRuntime(nil, func(ctx context.Context, rt *gex.Runtime) error {
-		matrix, err := rt.Register([]byte("abcd"+"efgh"+"ijkl"), gex.ReadOnly())
+		matrix, err := rt.Expose([]byte("abcd"+"efgh"+"ijkl"), gex.ReadOnly())
 		if err != nil {
 			return err
 		}

@@ -110,13 +110,13 @@ func ExampleScan() {
 }
 
 // Send every key to the rank that owns it.
-func ExampleAllToAllV() {
+func ExampleAllToAllVarying() {
 	onFourRanks(func(ctx context.Context, world *gex.Team) error {
 		parts := make([][]int, world.Size())
 		for key := range 3 * world.Rank() {
 			parts[key%world.Size()] = append(parts[key%world.Size()], key)
 		}
-		received, err := gex.AllToAllV(ctx, world, parts)
+		received, err := gex.AllToAllVarying(ctx, world, parts)
 		if world.Rank() == 0 {
 			fmt.Println(received)
 		}

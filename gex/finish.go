@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // Quiesce is called by every rank, and returns when the job has nothing left to
@@ -14,10 +16,10 @@ import (
 // When it returns on one rank, another may already be sending for the next phase.
 func (rt *Runtime) Quiesce(ctx context.Context) error {
 	if err := rt.engine.MayQuiesce(); err != nil {
-		return failed("Quiesce", err)
+		return errs.Failed("Quiesce", err)
 	}
 	_, err := rt.quiesce(ctx, false)
-	return failed("Quiesce", errors.Join(err, rt.engine.Unreported()))
+	return errs.Failed("Quiesce", errors.Join(err, rt.engine.Unreported()))
 }
 
 // Close quiesces with the other ranks, and then leaves the job and frees the
@@ -28,15 +30,15 @@ func (rt *Runtime) Close(ctx context.Context) error {
 	e := rt.engine
 	switch err := e.MayQuiesce(); {
 	case errors.Is(err, ErrWouldDeadlock):
-		return failed("Close", err)
+		return errs.Failed("Close", err)
 	case err != nil:
-		return failed("Close", e.Leave(ctx, ErrDeparted))
+		return errs.Failed("Close", e.Leave(ctx, ErrDeparted))
 	case rt.closing.Swap(true):
 		select {
 		case <-e.Context.Done():
-			return failed("Close", e.Leave(ctx, ErrDeparted)) // which waits for the teardown
+			return errs.Failed("Close", e.Leave(ctx, ErrDeparted)) // which waits for the teardown
 		case <-ctx.Done():
-			return failed("Close", fmt.Errorf("waiting for another goroutine's Close: %w", ctx.Err()))
+			return errs.Failed("Close", fmt.Errorf("waiting for another goroutine's Close: %w", ctx.Err()))
 		}
 	}
 	late, err := rt.quiesce(ctx, true)
@@ -48,7 +50,7 @@ func (rt *Runtime) Close(ctx context.Context) error {
 	if reason == nil && late() {
 		err = errors.Join(err, fmt.Errorf("%w: messages were sent while the job closed: start their goroutines with Runtime.Go, or end them first", ErrOutcomeUnknown))
 	}
-	return failed("Close", err)
+	return errs.Failed("Close", err)
 }
 
 // Abort tells the peers why this rank gives up, frees the runtime and returns.

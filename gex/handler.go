@@ -7,6 +7,7 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/gex/internal/rma"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/plain"
 )
@@ -100,5 +101,5 @@ func (h *Handler[H]) MulticastAsync(ctx context.Context, to []int, header H, pay
 // piece, or 0 while the way there is congested and a send would wait.
 func (h *Handler[H]) RecommendedPayload(to int) (int, error) {
 	size, err := h.route.Recommended(to)
-	return size, failed("RecommendedPayload", err)
+	return size, errs.Failed("RecommendedPayload", err)
 }

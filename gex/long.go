@@ -18,22 +18,22 @@ import (
 // the call fails. If only the target can tell that dst is stale, that may be
 // reported as a handler's error is.
 func (h *Handler[H]) SendLong(ctx context.Context, dst Ref, header H, payload []byte) error {
-	return h.PutNotifyAsync(ctx, dst.All(), header, whole(payload))
+	return h.SendLongVAsync(ctx, dst.All(), header, whole(payload))
 }
 
 // SendLongAsync is SendLong with completions, which work as for SendAsync.
 func (h *Handler[H]) SendLongAsync(ctx context.Context, dst Ref, header H, payload []byte, done ...Completion) error {
-	return h.PutNotifyAsync(ctx, dst.All(), header, whole(payload), done...)
+	return h.SendLongVAsync(ctx, dst.All(), header, whole(payload), done...)
 }
 
-// PutNotify is SendLong for lists and strided blocks: a put, after all of which
+// SendLongV is SendLong for lists and strided blocks: a put, after all of which
 // the handler runs. Its Payload is the whole of the Ref that dst was made from.
-func (h *Handler[H]) PutNotify(ctx context.Context, dst Region, header H, src Buffers) error {
-	return h.PutNotifyAsync(ctx, dst, header, src)
+func (h *Handler[H]) SendLongV(ctx context.Context, dst Region, header H, src Buffers) error {
+	return h.SendLongVAsync(ctx, dst, header, src)
 }
 
-// PutNotifyAsync is PutNotify with completions, which work as for SendAsync.
-func (h *Handler[H]) PutNotifyAsync(ctx context.Context, dst Region, header H, src Buffers, done ...Completion) error {
+// SendLongVAsync is SendLongV with completions, which work as for SendAsync.
+func (h *Handler[H]) SendLongVAsync(ctx context.Context, dst Region, header H, src Buffers, done ...Completion) error {
 	var room [4]completion.Watcher
 	l := rma.Long{Transfer: transfer(dst, src, segment.Write), Route: h.route}
 	return h.memory.Send(ctx, &l, plain.Bytes(&header), watch(h.route.Engine, room[:0], done))

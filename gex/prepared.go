@@ -6,6 +6,7 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/plain"
 	"github.com/activemsg/activemsg/xmit"
 )
@@ -43,10 +44,10 @@ func (m *Prepared) Payload() []byte {
 // message stays open.
 func (m *Prepared) Commit(n int) error {
 	if m.ended {
-		return failed("Commit", fmt.Errorf("%w: the message was committed or cancelled before", ErrInvalid))
+		return errs.Failed("Commit", fmt.Errorf("%w: the message was committed or cancelled before", ErrInvalid))
 	}
 	if n < 0 || n > len(m.inner.Payload) {
-		return failed("Commit", fmt.Errorf("%w: %d bytes of the %d that were prepared", ErrInvalid, n, len(m.inner.Payload)))
+		return errs.Failed("Commit", fmt.Errorf("%w: %d bytes of the %d that were prepared", ErrInvalid, n, len(m.inner.Payload)))
 	}
 	m.ended = true
 	return m.inner.Commit(n, xmit.Now)

@@ -32,8 +32,8 @@ type Region struct{ layout segment.Layout }
 
 // A Piece is a range within a Ref. Its fields are:
 //
-//	Off int // bytes from the start of the Ref
-//	Len int // in bytes
+//	Offset int // bytes from the start of the Ref
+//	Len    int // in bytes
 type Piece = segment.Piece
 
 // All returns all of r as a Region.

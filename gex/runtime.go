@@ -2,7 +2,6 @@ package gex
 
 import (
 	"context"
-	"fmt"
 
 	"go.uber.org/atomic"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/member"
 	"github.com/activemsg/activemsg/gex/internal/rma"
 	"github.com/activemsg/activemsg/gex/internal/watchdog"
+	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // Runtime is one rank of a job. Its methods may be called from any goroutine,
@@ -40,15 +40,15 @@ type Bootstrap interface {
 func New(cfg Config) (*Runtime, error) {
 	e, err := cfg.newEngine()
 	if err != nil {
-		return nil, failed("New", err)
+		return nil, errs.Failed("New", err)
 	}
 	rt := &Runtime{engine: e, memory: rma.New(e)}
 	if err := rt.makeWorld(); err != nil {
-		return nil, failed("New", err)
+		return nil, errs.Failed("New", err)
 	}
 	rt.member = member.Attach(e)
 	if err := rt.attachWatchdog(cfg.Watchdog); err != nil {
-		return nil, failed("New", err)
+		return nil, errs.Failed("New", err)
 	}
 	return rt, nil
 }
@@ -63,13 +63,13 @@ func (rt *Runtime) Size() int { return rt.engine.Size }
 // handlers. It also reports mistakes in this rank's registrations. Handlers may
 // run from the moment it is called. If ctx has no deadline, Join gives up after
 // five minutes; its error names the ranks that never came. It may then be retried.
-func (rt *Runtime) Join(ctx context.Context) error { return failed("Join", rt.watchdog.Join(ctx)) }
+func (rt *Runtime) Join(ctx context.Context) error { return errs.Failed("Join", rt.watchdog.Join(ctx)) }
 
 // LocalRanks returns, in order, the ranks that share this host, this one
 // included: those with which it can share memory, whatever the transport.
 func (rt *Runtime) LocalRanks(ctx context.Context) ([]int, error) {
 	ranks, err := rt.engine.LocalRanks(ctx)
-	return ranks, failed("LocalRanks", err)
+	return ranks, errs.Failed("LocalRanks", err)
 }
 
 // Flush waits until everything sent so far to the ranks, or with none to any
@@ -77,17 +77,9 @@ func (rt *Runtime) LocalRanks(ctx context.Context) ([]int, error) {
 // nothing of their handlers, for which see remote completion and Quiesce. It also
 // waits until earlier puts, gets and atomics have ended, cancelled ones included.
 func (rt *Runtime) Flush(ctx context.Context, ranks ...int) error {
-	return failed("Flush", rt.engine.Flush(ctx, ranks))
+	return errs.Failed("Flush", rt.engine.Flush(ctx, ranks))
 }
 
 // Go runs f on a goroutine that Quiesce and Close wait for. Its context ends when
 // the runtime closes. Its error or panic is logged, and fails the next of them.
 func (rt *Runtime) Go(f func(ctx context.Context) error) { rt.engine.Dispatcher.Go(f) }
-
-// failed names the call in an error, if there is one.
-func failed(call string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("gex: %s: %w", call, err)
-}

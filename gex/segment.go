@@ -3,13 +3,10 @@ package gex
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/activemsg/activemsg/gex/internal/rma"
 	"github.com/activemsg/activemsg/internal/errs"
-	"github.com/activemsg/activemsg/internal/plain"
 	"github.com/activemsg/activemsg/internal/segment"
 )
 
@@ -48,18 +45,18 @@ func ReadOnly() SegmentOption { return SegmentOption{readOnly: true} }
 func (rt *Runtime) Alloc(size int, options ...SegmentOption) (*Segment, error) {
 	inner, err := rt.memory.Alloc(size, slices.Contains(options, ReadOnly()))
 	if err != nil {
-		return nil, failed("Alloc", err)
+		return nil, errs.Failed("Alloc", err)
 	}
 	return &Segment{rt.memory, inner}, nil
 }
 
-// Register returns a segment made of buf, whose accesses this rank's runtime
-// serves. Registering the same slice again gives the same Ref, which stays good
+// Expose returns a segment made of buf, whose accesses this rank's runtime
+// serves. Exposing the same slice again gives the same Ref, which stays good
 // until Free has been called as many times.
-func (rt *Runtime) Register(buf []byte, options ...SegmentOption) (*Segment, error) {
+func (rt *Runtime) Expose(buf []byte, options ...SegmentOption) (*Segment, error) {
 	inner, err := rt.memory.Register(buf, slices.Contains(options, ReadOnly()))
 	if err != nil {
-		return nil, failed("Register", err)
+		return nil, errs.Failed("Expose", err)
 	}
 	return &Segment{rt.memory, inner}, nil
 }
@@ -70,7 +67,7 @@ func (rt *Runtime) Register(buf []byte, options ...SegmentOption) (*Segment, err
 func (t *Team) Alloc(ctx context.Context, size int, options ...SegmentOption) (*Segment, []Ref, error) {
 	core, err := t.turn(ctx)
 	if err != nil {
-		return nil, nil, failed("Alloc", err)
+		return nil, nil, errs.Failed("Alloc", err)
 	}
 	own, err := t.rt.memory.Alloc(size, slices.Contains(options, ReadOnly()))
 	offers, gatherErr := core.Offers(ctx, rma.Offer(own, err))
@@ -85,7 +82,7 @@ func (t *Team) Alloc(ctx context.Context, size int, options ...SegmentOption) (*
 		if own != nil {
 			_ = t.rt.memory.Free(own) // nobody else has it
 		}
-		return nil, nil, failed("Alloc", err)
+		return nil, nil, errs.Failed("Alloc", err)
 	}
 	return &Segment{t.rt.memory, own}, refs, nil
 }
@@ -97,38 +94,11 @@ func (s *Segment) Bytes() []byte { return s.inner.Bytes() }
 // Ref returns a reference to the whole segment.
 func (s *Segment) Ref() Ref { return Ref{s.inner.Ref()} }
 
-// Free ends the segment, or one registration of it, without waiting for any peer.
+// Free ends the segment, or undoes one Expose of it, without waiting for any peer.
 // Later accesses fail with ErrStaleReference, and those under way may. Once the
-// last Free of a registered slice returns, the runtime does not touch it again.
+// last Free of an exposed slice returns, the runtime does not touch it again.
 // Close frees all segments.
-func (s *Segment) Free() error { return failed("Free", s.memory.Free(s.inner)) }
-
-// View returns b as a slice of a pointer-free type, without copying. b must be
-// aligned for T and hold a whole number of them.
-func View[T any](b []byte) ([]T, error) {
-	var zero T
-	switch size, err := plain.Size[T](), plain.Check[T](); {
-	case err != nil:
-		return nil, failed("View", err)
-	case size == 0 || len(b)%size != 0:
-		return nil, failed("View", fmt.Errorf("%w: %d bytes are not a whole number of %T, of %d bytes each", ErrInvalid, len(b), zero, size))
-	case len(b) > 0 && uintptr(unsafe.Pointer(&b[0]))%unsafe.Alignof(zero) != 0:
-		return nil, failed("View", fmt.Errorf("%w: a %T must start at a multiple of %d bytes", ErrMisaligned, zero, unsafe.Alignof(zero)))
-	}
-	return plain.Slice[T](b), nil
-}
-
-// Bytes returns a slice of numbers as bytes, without copying. For other
-// pointer-free types, see [BytesOf].
-func Bytes[T Number](s []T) []byte { return plain.SliceBytes(s) }
-
-// BytesOf is Bytes for any type, and fails if that holds a pointer.
-func BytesOf[T any](s []T) ([]byte, error) {
-	if err := plain.Check[T](); err != nil {
-		return nil, failed("BytesOf", err)
-	}
-	return plain.SliceBytes(s), nil
-}
+func (s *Segment) Free() error { return errs.Failed("Free", s.memory.Free(s.inner)) }
 
 // Map returns once r's segment is mapped here, so that accesses to it are loads
 // and stores. No program needs it: on shared memory the first access starts the
@@ -136,5 +106,5 @@ func BytesOf[T any](s []T) ([]byte, error) {
 // pair's rings included. If the segment cannot be mapped, the error matches
 // ErrNotMapped and says why, and accesses go on through the owner.
 func (rt *Runtime) Map(ctx context.Context, r Ref) error {
-	return failed("Map", rt.memory.Map(ctx, r.inner))
+	return errs.Failed("Map", rt.memory.Map(ctx, r.inner))
 }

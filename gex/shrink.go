@@ -31,7 +31,7 @@ func AllowMinority() ShrinkOption { return ShrinkOption{minority: true} }
 // call Shrink again to learn the outcome, or Close.
 func (t *Team) Shrink(ctx context.Context, options ...ShrinkOption) (*Team, error) {
 	team, err := t.shrink(ctx, slices.Contains(options, AllowMinority()))
-	return team, failed("Shrink", err)
+	return team, errs.Failed("Shrink", err)
 }
 
 func (t *Team) shrink(ctx context.Context, minority bool) (*Team, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/poller"
 )
@@ -51,7 +52,7 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, don
 		returned := false
 		defer func() {
 			if !returned {
-				err = failed("Start", poller.Mishap(recover()))
+				err = errs.Failed("Start", poller.Mishap(recover()))
 			}
 			if err != nil && errors.Is(err, ctx.Err()) {
 				t.core.Break(ctx.Err())
@@ -68,7 +69,7 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, don
 			}
 			close(finished)
 		}()
-		if err = failed("Start", awaitTurn(ctx, previous)); err == nil {
+		if err = errs.Failed("Start", awaitTurn(ctx, previous)); err == nil {
 			s.runner.Store(cpu.Goroutine())
 			err = f(ctx)
 		}
@@ -92,12 +93,12 @@ func awaitTurn(ctx context.Context, previous <-chan struct{}) error {
 // turn waits for what was started on the team, unless the caller is part of it.
 func (t *Team) turn(ctx context.Context) (*collective.Team, error) {
 	if t == nil || t.core == nil {
-		return nil, failed("collective", errNoTeam)
+		return nil, errs.Failed("collective", errNoTeam)
 	}
 	if s := &t.started; s.blocksCaller() {
 		why := poller.Reason{What: "the team's started collectives", Rank: -1}
 		if err := t.rt.engine.WaitOutlasting(ctx, &s.drained, why, func() bool { return s.pending.Load() == 0 }); err != nil {
-			return nil, failed("collective", err)
+			return nil, errs.Failed("collective", err)
 		}
 	}
 	return t.core, nil

@@ -50,7 +50,7 @@ func (rt *Runtime) World() *Team { return rt.world }
 func (rt *Runtime) NewTeam(ranks []int) (*Team, error) {
 	core, err := rt.teams.Listed(ranks)
 	if err != nil {
-		return nil, failed("NewTeam", err)
+		return nil, errs.Failed("NewTeam", err)
 	}
 	return &Team{rt: rt, core: core}, nil
 }
@@ -87,13 +87,13 @@ func (t *Team) RankOf(jobRank int) (rank int, member bool) { return t.core.RankO
 func (t *Team) Free() error {
 	switch {
 	case t == nil || t.core == nil:
-		return failed("Free", errNoTeam)
+		return errs.Failed("Free", errNoTeam)
 	case t == t.rt.world || t == t.rt.job.Load().team:
-		return failed("Free", fmt.Errorf("%w: the job's own team lasts until Close", ErrInvalid))
+		return errs.Failed("Free", fmt.Errorf("%w: the job's own team lasts until Close", ErrInvalid))
 	case t.started.blocksCaller():
-		return failed("Free", fmt.Errorf("%w: wait for the team's started collectives first", ErrInvalid))
+		return errs.Failed("Free", fmt.Errorf("%w: wait for the team's started collectives first", ErrInvalid))
 	}
-	return failed("Free", t.core.Free())
+	return errs.Failed("Free", t.core.Free())
 }
 
 var errNoTeam = fmt.Errorf("%w: no team; get one from Runtime.World, Runtime.NewTeam or Team.Split", ErrInvalid)

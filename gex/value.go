@@ -9,6 +9,7 @@ import (
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 )
 
@@ -110,7 +111,7 @@ func (m *ValueMethod[Req, Resp]) Call(ctx context.Context, to int, req Req) (res
 		return resp, err
 	}
 	resp, err = m.response.decode(reply)
-	return resp, failed("Call", err)
+	return resp, errs.Failed("Call", err)
 }
 
 // coder is a codec with buffers to encode into.

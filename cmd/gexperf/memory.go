@@ -105,19 +105,19 @@ func (s *session) getBandwidth(ctx context.Context, size int) (float64, error) {
 func (s *session) listBandwidth(ctx context.Context, size int) (float64, error) {
 	var pieces []gex.Piece
 	for off := 0; off < size; off += pieceSize {
-		pieces = append(pieces, gex.Piece{Off: 2 * off, Len: min(pieceSize, size-off)})
+		pieces = append(pieces, gex.Piece{Offset: 2 * off, Len: min(pieceSize, size-off)})
 	}
 	return s.onSegment(ctx, 2*size, nil, func(ref gex.Ref) (float64, error) {
 		whole, parts := pattern(2*size), make([][]byte, len(pieces))
 		for i, p := range pieces {
-			parts[i] = whole[p.Off:][:p.Len]
+			parts[i] = whole[p.Offset:][:p.Len]
 		}
 		dst, src := ref.List(pieces), gex.List(parts...)
 		return s.transferRate(ctx, size, func(done gex.Completion) error { return s.rt.PutVAsync(ctx, dst, src, done) })
 	}, func(b []byte) error {
 		for i, got := range b {
 			var want byte
-			if n := i / (2 * pieceSize); i < pieces[n].Off+pieces[n].Len {
+			if n := i / (2 * pieceSize); i < pieces[n].Offset+pieces[n].Len {
 				want = patternAt(i)
 			}
 			if got != want {

@@ -96,7 +96,7 @@ func (s *solver) step(ctx context.Context, step int, down <-chan *gex.PeerError)
 		if edge, touches := s.own.facing(t); touches {
 			neighbours++
 			dst, src := t.region(s.refs[rank], step+1, edge), s.own.buffers(s.cells, step+1, edge)
-			if err := s.halo.PutNotifyAsync(ctx, dst, filled{int64(step + 1)}, src, s.sent.Local()); err != nil {
+			if err := s.halo.SendLongVAsync(ctx, dst, filled{int64(step + 1)}, src, s.sent.Local()); err != nil {
 				return 0, err
 			}
 		}

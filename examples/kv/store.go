@@ -97,7 +97,7 @@ func (s *store) onChange(_ context.Context, m gex.Message[update]) (none struct{
 	case len(data) <= maxSmall:
 		s.shard[key] = value{small: data}
 	default:
-		segment, err := s.rt.Register(data, gex.ReadOnly())
+		segment, err := s.rt.Expose(data, gex.ReadOnly())
 		if err != nil {
 			return none, nil, err
 		}

@@ -40,6 +40,14 @@ var (
 	ErrNoMemory       = errors.New("the system refused memory")
 )
 
+// Failed names the program's call in an error, if there is one.
+func Failed(call string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("gex: %s: %w", call, err)
+}
+
 // NotSent marks cause as having kept a message from its handler.
 func NotSent(cause error) error { return fmt.Errorf("%w: %w", ErrNotSent, cause) }
 

@@ -3,6 +3,7 @@
 package plain
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -86,4 +87,20 @@ func Slice[T any](b []byte) []T {
 		return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/size)
 	}
 	return nil
+}
+
+// View is Slice for a program's own types and memory, which it checks.
+func View[To, From any](s []From) ([]To, error) {
+	if err := cmp.Or(Check[From](), Check[To]()); err != nil {
+		return nil, err
+	}
+	var zero To
+	switch b, size := SliceBytes(s), Size[To](); {
+	case size == 0 || len(b)%size != 0:
+		return nil, fmt.Errorf("%w: %d bytes are not a whole number of %v, of %d bytes each", errs.ErrInvalid, len(b), reflect.TypeFor[To](), size)
+	case len(b) > 0 && uintptr(unsafe.Pointer(&b[0]))%unsafe.Alignof(zero) != 0:
+		return nil, fmt.Errorf("%w: a %v must start at a multiple of %d bytes", errs.ErrMisaligned, reflect.TypeFor[To](), unsafe.Alignof(zero))
+	default:
+		return Slice[To](b), nil
+	}
 }

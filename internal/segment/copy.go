@@ -50,7 +50,7 @@ func (l *Layout) Walk(mem []byte) Walker { return Walker{Cursor: l.Cursor(), mem
 func (w *Walker) Peek() []byte {
 	if len(w.piece) == 0 {
 		p := w.Next(MaxSize)
-		w.piece = w.mem[p.Off:][:p.Len]
+		w.piece = w.mem[p.Offset:][:p.Len]
 	}
 	return w.piece
 }
@@ -66,7 +66,7 @@ func (l *Layout) Move(ctx context.Context, mem []byte, local *gather.Cursor, acc
 		dst := local.Peek()
 		p := c.Next(len(dst))
 		local.Skip(p.Len)
-		src := mem[p.Off:][:p.Len]
+		src := mem[p.Offset:][:p.Len]
 		dst = dst[:p.Len]
 		if access == Write {
 			dst, src = src, dst

@@ -7,8 +7,8 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// A Piece is Len bytes, Off bytes from the start of a Ref.
-type Piece struct{ Off, Len int }
+// A Piece is Len bytes, Offset bytes from the start of a Ref.
+type Piece struct{ Offset, Len int }
 
 // A Layout picks bytes out of one Ref, in an order: Count blocks of Block
 // bytes that start Stride bytes apart or, if Pieces is not empty, those.
@@ -44,8 +44,8 @@ func (l *Layout) Check() (total int, err error) {
 
 func (l *Layout) checkPieces() (total int, err error) {
 	for i, p := range l.Pieces {
-		if !fits(uint64(p.Off), uint64(p.Len), l.Ref.Len) {
-			return 0, fmt.Errorf("%w: piece %d, of %d bytes at offset %d, does not fit in %v", errs.ErrOutOfRange, i, p.Len, p.Off, l.Ref)
+		if !fits(uint64(p.Offset), uint64(p.Len), l.Ref.Len) {
+			return 0, fmt.Errorf("%w: piece %d, of %d bytes at offset %d, does not fit in %v", errs.ErrOutOfRange, i, p.Len, p.Offset, l.Ref)
 		}
 		if total += p.Len; total > MaxSize {
 			return 0, fmt.Errorf("%w: the pieces add up to more than %d bytes", errs.ErrOutOfRange, MaxSize)
@@ -82,10 +82,10 @@ func (c *Cursor) Next(limit int) Piece {
 		if c.pieces != nil {
 			p = c.pieces[c.index]
 		}
-		p.Off, p.Len = p.Off+c.within, p.Len-c.within
+		p.Offset, p.Len = p.Offset+c.within, p.Len-c.within
 		if p.Len > limit {
 			c.within += limit
-			return Piece{p.Off, limit}
+			return Piece{p.Offset, limit}
 		}
 		c.index, c.within = c.index+1, 0
 		if p.Len > 0 {

@@ -15,7 +15,7 @@ func TestSliceStaysInsideItsRef(t *testing.T) {
 	r := Ref{Key: 1, Len: 100}.Slice(10, 50)
 	require.Equal(t, Ref{Key: 1, Off: 60}, r.Slice(50, 0))
 	for _, bad := range []Piece{{0, 51}, {51, 0}, {-1, 1}, {1, -1}, {math.MaxInt, math.MaxInt}, {math.MinInt, math.MinInt}} {
-		sliced := r.Slice(bad.Off, bad.Len)
+		sliced := r.Slice(bad.Offset, bad.Len)
 		require.ErrorIs(t, sliced.Check(), errs.ErrOutOfRange, "%v", bad)
 		require.ErrorIs(t, sliced.Slice(0, 0).Check(), errs.ErrOutOfRange, "slicing again must not mend %v", bad)
 	}
@@ -46,7 +46,7 @@ func TestCursorCutsAnywhere(t *testing.T) {
 		var want []int
 		for _, p := range pieces {
 			for i := range p.Len {
-				want = append(want, p.Off+i)
+				want = append(want, p.Offset+i)
 			}
 		}
 		total, err := l.Check()
@@ -61,7 +61,7 @@ func TestCursorCutsAnywhere(t *testing.T) {
 				p := c.Next(n)
 				require.True(t, 0 < p.Len && p.Len <= n)
 				n = p.Len
-				require.Equal(t, [2]int{want[0], want[n-1]}, [2]int{p.Off, p.Off + n - 1})
+				require.Equal(t, [2]int{want[0], want[n-1]}, [2]int{p.Offset, p.Offset + n - 1})
 			}
 			want = want[n:]
 		}

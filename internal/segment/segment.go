@@ -64,7 +64,7 @@ func (s *Segment) Registered() bool { return s.backing.mem == nil }
 // File returns what a peer needs to map a pinned segment, or why it cannot.
 func (s *Segment) File() (*os.File, error) {
 	if s.Registered() {
-		return nil, errors.New("it is a registered slice; use Alloc for memory that peers can map")
+		return nil, errors.New("it is an exposed slice; use Alloc for memory that peers can map")
 	}
 	return s.backing.file, s.backing.unshared
 }

@@ -17,13 +17,13 @@ const (
 	OpBarrier Op = iota + 1
 	OpBroadcast
 	OpGather
-	OpGatherV
+	OpGatherVarying
 	OpScatter
-	OpScatterV
+	OpScatterVarying
 	OpAllGather
-	OpAllGatherV
+	OpAllGatherVarying
 	OpAllToAll
-	OpAllToAllV
+	OpAllToAllVarying
 	OpReduce
 	OpAllReduce
 	OpReduceScatter
@@ -36,12 +36,12 @@ const (
 
 func (op Op) String() string {
 	return [...]string{
-		"nothing", "Barrier", "Broadcast", "Gather", "GatherV", "Scatter", "ScatterV", "AllGather", "AllGatherV",
-		"AllToAll", "AllToAllV", "Reduce", "AllReduce", "ReduceScatter", "Scan", "Split", "Alloc", "Quiesce", "Close",
+		"nothing", "Barrier", "Broadcast", "Gather", "GatherVarying", "Scatter", "ScatterVarying", "AllGather", "AllGatherVarying",
+		"AllToAll", "AllToAllVarying", "Reduce", "AllReduce", "ReduceScatter", "Scan", "Split", "Alloc", "Quiesce", "Close",
 	}[op]
 }
 
-func (op Op) rooted() bool { return OpBroadcast <= op && op <= OpScatterV || op == OpReduce }
+func (op Op) rooted() bool { return OpBroadcast <= op && op <= OpScatterVarying || op == OpReduce }
 
 func (op Op) reduces() bool { return OpReduce <= op && op <= OpScan }
 

@@ -78,9 +78,9 @@ func unlessFailed[T any](result []T, err error) ([]T, error) {
 	return result, nil
 }
 
-// GatherV returns every member's src at the root, and nil elsewhere.
-func GatherV[T any](ctx context.Context, t *Team, src []T, root int) (parts [][]T, err error) {
-	err = varying[T](ctx, t, new(call), OpGatherV, OpAllGather, root, lengthsOf(src), func(b schedule.Blocks) error {
+// GatherVarying returns every member's src at the root, and nil elsewhere.
+func GatherVarying[T any](ctx context.Context, t *Team, src []T, root int) (parts [][]T, err error) {
+	err = varying[T](ctx, t, new(call), OpGatherVarying, OpAllGather, root, lengthsOf(src), func(b schedule.Blocks) error {
 		var dst []T
 		if t.rank == root {
 			dst, parts = newParts[T](b, t.Size())
@@ -90,17 +90,17 @@ func GatherV[T any](ctx context.Context, t *Team, src []T, root int) (parts [][]
 	return unlessFailed(parts, err)
 }
 
-// AllGatherV returns every member's src.
-func AllGatherV[T any](ctx context.Context, t *Team, src []T) ([][]T, error) {
-	return allGatherV(ctx, t, OpAllGatherV, src)
+// AllGatherVarying returns every member's src.
+func AllGatherVarying[T any](ctx context.Context, t *Team, src []T) ([][]T, error) {
+	return allGatherVarying(ctx, t, OpAllGatherVarying, src)
 }
 
-// Offers is the AllGatherV of a collective allocation, which matches no other call.
+// Offers is the AllGatherVarying of a collective allocation, which matches no other call.
 func (t *Team) Offers(ctx context.Context, own []byte) ([][]byte, error) {
-	return allGatherV(ctx, t, OpAlloc, own)
+	return allGatherVarying(ctx, t, OpAlloc, own)
 }
 
-func allGatherV[T any](ctx context.Context, t *Team, op Op, src []T) (parts [][]T, err error) {
+func allGatherVarying[T any](ctx context.Context, t *Team, op Op, src []T) (parts [][]T, err error) {
 	err = varying[T](ctx, t, new(call), op, OpAllGather, 0, lengthsOf(src), func(b schedule.Blocks) error {
 		var dst []T
 		dst, parts = newParts[T](b, t.Size())
@@ -109,29 +109,29 @@ func allGatherV[T any](ctx context.Context, t *Team, op Op, src []T) (parts [][]
 	return unlessFailed(parts, err)
 }
 
-// ScatterV returns this member's part of the root's.
-func ScatterV[T any](ctx context.Context, t *Team, parts [][]T, root int) (dst []T, err error) {
+// ScatterVarying returns this member's part of the root's.
+func ScatterVarying[T any](ctx context.Context, t *Team, parts [][]T, root int) (dst []T, err error) {
 	var c call
 	if t.rank == root {
 		c.need("parts", len(parts), t.Size())
 	} else {
 		parts = nil
 	}
-	err = varying[T](ctx, t, &c, OpScatterV, OpBroadcast, root, lengthsOf(parts...), func(b schedule.Blocks) error {
+	err = varying[T](ctx, t, &c, OpScatterVarying, OpBroadcast, root, lengthsOf(parts...), func(b schedule.Blocks) error {
 		dst = make([]T, b.Len(t.rank))
 		return moveParts(t, dst, parts, func(p *schedule.Plan, _ schedule.Blocks) { p.Scatter(b, root) })
 	})
 	return unlessFailed(dst, err)
 }
 
-// AllToAllV sends parts[r] to member r, and returns what each member sent here.
-func AllToAllV[T any](ctx context.Context, t *Team, parts [][]T) (received [][]T, err error) {
+// AllToAllVarying sends parts[r] to member r, and returns what each member sent here.
+func AllToAllVarying[T any](ctx context.Context, t *Team, parts [][]T) (received [][]T, err error) {
 	var c call
 	c.need("parts", len(parts), t.Size())
-	err = varying[T](ctx, t, &c, OpAllToAllV, OpAllToAll, 0, lengthsOf(parts...), func(in schedule.Blocks) error {
+	err = varying[T](ctx, t, &c, OpAllToAllVarying, OpAllToAll, 0, lengthsOf(parts...), func(in schedule.Blocks) error {
 		var dst []T
 		dst, received = newParts[T](in, t.Size())
-		return moveParts(t, dst, parts, func(p *schedule.Plan, out schedule.Blocks) { p.AllToAllV(out, in) })
+		return moveParts(t, dst, parts, func(p *schedule.Plan, out schedule.Blocks) { p.AllToAllVarying(out, in) })
 	})
 	return unlessFailed(received, err)
 }

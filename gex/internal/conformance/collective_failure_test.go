@@ -64,7 +64,7 @@ func TestBadArgumentsToCollectives(t *testing.T) {
 
 		require.ErrorIs(t, gex.Broadcast(ctx, world, v, 3), gex.ErrUnknownRank)
 		require.ErrorIs(t, gex.Broadcast(ctx, world, v, -1), gex.ErrUnknownRank)
-		_, unequal := gex.AllToAllV(ctx, world, [][]int{v})
+		_, unequal := gex.AllToAllVarying(ctx, world, [][]int{v})
 		for _, err := range []error{
 			unequal,
 			gex.Broadcast(ctx, world, []string{"a"}, 0),
@@ -131,7 +131,7 @@ func TestDeadlineNamesTheRankThatSkippedABarrier(t *testing.T) {
 	eachTransport(t, func(t *testing.T) {
 		run(t, 8, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 			require.NoError(t, rt.Join(ctx))
-			_, err := gex.AllToAllV(ctx, rt.World(), slices.Repeat([][]byte{{1}}, 8)) // so that the roll call need not dial
+			_, err := gex.AllToAllVarying(ctx, rt.World(), slices.Repeat([][]byte{{1}}, 8)) // so that the roll call need not dial
 			require.NoError(t, err)
 			require.NoError(t, rt.Barrier(ctx))
 			if rt.Rank() != 5 {

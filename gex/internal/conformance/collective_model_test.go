@@ -130,18 +130,18 @@ func (c trial[T]) run(t *testing.T, ctx context.Context, team *gex.Team, random 
 		dst, src = place(vector, vector)
 		flat, err = reduced(me, 0, vector), gex.Scan(ctx, team, dst, src, c.op)
 	case 9:
-		if got, err = gex.GatherV(ctx, team, input(me, 0, varied(me, 0)), root); me == root {
+		if got, err = gex.GatherVarying(ctx, team, input(me, 0, varied(me, 0)), root); me == root {
 			want = each(func(r int) []T { return input(r, 0, varied(r, 0)) })
 		}
 	case 10:
 		want = each(func(r int) []T { return input(r, 0, varied(r, 0)) })
-		got, err = gex.AllGatherV(ctx, team, input(me, 0, varied(me, 0)))
+		got, err = gex.AllGatherVarying(ctx, team, input(me, 0, varied(me, 0)))
 	case 11:
 		flat = input(root, me, varied(0, me))
-		dst, err = gex.ScatterV(ctx, team, each(func(r int) []T { return input(me, r, varied(0, r)) }), root)
+		dst, err = gex.ScatterVarying(ctx, team, each(func(r int) []T { return input(me, r, varied(0, r)) }), root)
 	case 12:
 		want = each(func(r int) []T { return input(r, me, varied(r, me)) })
-		got, err = gex.AllToAllV(ctx, team, each(func(r int) []T { return input(me, r, varied(me, r)) }))
+		got, err = gex.AllToAllVarying(ctx, team, each(func(r int) []T { return input(me, r, varied(me, r)) }))
 	}
 	where := fmt.Sprintf("kind %d of %T on rank %d of %d: n %d, vector %d, root %d, placing %d", kind, zero, me, size, n, vector, root, placing)
 	require.NoError(t, err, where)
@@ -239,7 +239,7 @@ func TestLongVectorsAndOddElements(t *testing.T) {
 		require.NoError(t, gex.AllReduce(ctx, world, v, v, gex.Custom(func(a, b huge) huge { return huge{4999: a[4999] + b[4999]} })))
 		require.Equal(t, uint64(4), v[0][4999])
 
-		empty, err := gex.AllGatherV(ctx, world, make([]struct{}, rt.Rank()))
+		empty, err := gex.AllGatherVarying(ctx, world, make([]struct{}, rt.Rank()))
 		require.NoError(t, err)
 		require.Len(t, empty[3], 3)
 		require.NoError(t, gex.Scan(ctx, world, empty[3], empty[3], gex.Custom(func(a, _ struct{}) struct{} { return a })))

@@ -55,7 +55,7 @@ func accessOfKind(ctx context.Context, k *rigRank, kind int, ref gex.Ref, buf []
 		return k.note.SendLong(ctx, ref, 0, buf)
 	}
 	owed.Add(2)
-	list := []gex.Piece{{Len: 1}, {Off: 1, Len: len(buf) - 1}}
+	list := []gex.Piece{{Len: 1}, {Offset: 1, Len: len(buf) - 1}}
 	done := []gex.Completion{gex.OnLocal(func(error) { scribble(buf); clear(list); owed.Dec() }), gex.OnRemote(func(error) { owed.Dec() })}
 	switch kind {
 	case 2:

@@ -41,7 +41,7 @@ func TestLongMessagesKeepTheirOrder(t *testing.T) {
 					case 1:
 						require.NoError(r, r.a.note.SendLongAsync(r.ctx, dst, i, data, done.Remote(), gex.OnLocal(func(error) { scribble(data) })))
 					case 2:
-						require.NoError(r, r.a.note.PutNotifyAsync(r.ctx, dst.Strided(1, 1, len(data)), i, halves, done.Local()))
+						require.NoError(r, r.a.note.SendLongVAsync(r.ctx, dst.Strided(1, 1, len(data)), i, halves, done.Local()))
 					case 3:
 						require.NoError(r, r.a.note.SendVAsync(r.ctx, 1, i, halves, done.Remote()))
 					}

@@ -68,7 +68,7 @@ func TestEachStepOfMappingCanFail(t *testing.T) {
 				require.ErrorContains(r, r.a.Map(r.ctx, s.Ref()), string(step))
 				r.putArrives(s, 5)
 			}
-			require.ErrorContains(r, r.a.Map(r.ctx, r.register(1).Ref()), "registered slice")
+			require.ErrorContains(r, r.a.Map(r.ctx, r.register(1).Ref()), "exposed slice")
 		})
 	})
 }
@@ -128,7 +128,7 @@ func TestCollectiveAllocationIsAllOrNothing(t *testing.T) {
 		failsEverywhere(-1, gex.ErrInvalid)
 		r.b.failing.Store(string(segment.StepRegister))
 		failsEverywhere(8, nil)
-		require.ErrorIs(r, errorOf(r.b.Register(make([]byte, 1))), errStepFailed)
+		require.ErrorIs(r, errorOf(r.b.Expose(make([]byte, 1))), errStepFailed)
 		r.b.failing.Store("")
 		require.NoError(r, errors.Join(r.together(func(k *rigRank) error {
 			_, _, err := k.World().Alloc(r.ctx, 8*k.Rank())
@@ -164,10 +164,10 @@ func TestCollectiveAllocationIsACallOfItsOwn(t *testing.T) {
 		if rt.Rank() == 0 {
 			_, _, err = rt.World().Alloc(ctx, 8)
 		} else {
-			_, err = gex.AllGatherV(ctx, rt.World(), []byte("mine"))
+			_, err = gex.AllGatherVarying(ctx, rt.World(), []byte("mine"))
 		}
 		require.ErrorIs(t, err, gex.ErrMismatch)
-		require.ErrorContains(t, err, "rank 0 called Alloc, but rank 1 called AllGatherV")
+		require.ErrorContains(t, err, "rank 0 called Alloc, but rank 1 called AllGatherVarying")
 		require.Zero(t, rt.Stats().Memory.Segments)
 	})
 }

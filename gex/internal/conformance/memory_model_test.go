@@ -31,7 +31,7 @@ func randomShape(rng *rand.Rand, size, block, count int) (s shape) {
 		longest := []int{3, 300, total}[rng.IntN(3)]
 		for at, left, slack := 0, total, size-total; left > 0; {
 			gap, n := rng.IntN(min(slack, 5)+1), rng.IntN(min(left, longest)+1)
-			s.pieces = append(s.pieces, gex.Piece{Off: at + gap, Len: n})
+			s.pieces = append(s.pieces, gex.Piece{Offset: at + gap, Len: n})
 			at, left, slack = at+gap+n, left-n, slack-gap
 		}
 		rng.Shuffle(len(s.pieces), func(i, j int) { s.pieces[i], s.pieces[j] = s.pieces[j], s.pieces[i] })
@@ -40,7 +40,7 @@ func randomShape(rng *rand.Rand, size, block, count int) (s shape) {
 	stride := block + rng.IntN((size-total)/(count+1)+1)
 	s.strides, s.start = &[3]int{block, stride, count}, rng.IntN(size-stride*count+1)
 	for i := range count {
-		s.pieces = append(s.pieces, gex.Piece{Off: s.start + i*stride, Len: block})
+		s.pieces = append(s.pieces, gex.Piece{Offset: s.start + i*stride, Len: block})
 	}
 	return s
 }
@@ -61,7 +61,7 @@ func (s shape) buffers(mem []byte) gex.Buffers {
 
 func (s shape) slices(mem []byte) (list [][]byte) {
 	for _, p := range s.pieces {
-		list = append(list, mem[p.Off:][:p.Len])
+		list = append(list, mem[p.Offset:][:p.Len])
 	}
 	return list
 }
@@ -117,7 +117,7 @@ func (r *rig) compareWithModel(rng *rand.Rand, s *gex.Segment, side int) {
 		case 1:
 			err = k.PutVAsync(r.ctx, region, buffers, done.Remote())
 		case 2:
-			err = k.note.PutNotifyAsync(r.ctx, region, 0, buffers, done.Remote())
+			err = k.note.SendLongVAsync(r.ctx, region, 0, buffers, done.Remote())
 		case 3:
 			require.NoError(r, k.PutVAsync(r.ctx, region, buffers))
 			clear(mem)

@@ -154,7 +154,7 @@ func (r *rig) alloc(size int, options ...gex.SegmentOption) *gex.Segment {
 
 func (r *rig) register(size int, options ...gex.SegmentOption) *gex.Segment {
 	r.Helper()
-	s, err := r.b.Register(make([]byte, size), options...)
+	s, err := r.b.Expose(make([]byte, size), options...)
 	require.NoError(r, err)
 	return s
 }

@@ -20,13 +20,13 @@ func TestNoSizeCliff(t *testing.T) {
 	eachRig(t, rigConfig{}, func(r *rig) {
 		s := r.alloc(5 << 30)
 		for i, span := range []gex.Piece{
-			{Off: 4<<30 - 300_001, Len: 1<<20 + 1}, {Off: 5<<30 - 9, Len: 9},
-			scale(gex.Piece{Off: 2<<30 - 77, Len: 1 << 20}, gex.Piece{Off: 3, Len: 2<<30 + 1}),
+			{Offset: 4<<30 - 300_001, Len: 1<<20 + 1}, {Offset: 5<<30 - 9, Len: 9},
+			scale(gex.Piece{Offset: 2<<30 - 77, Len: 1 << 20}, gex.Piece{Offset: 3, Len: 2<<30 + 1}),
 		} {
-			data, got, ref := noise(i, span.Len), make([]byte, span.Len), s.Ref().Slice(span.Off, span.Len)
+			data, got, ref := noise(i, span.Len), make([]byte, span.Len), s.Ref().Slice(span.Offset, span.Len)
 			require.NoError(r, r.a.Put(r.ctx, ref, data))
-			r.same(data, s.Bytes()[span.Off:][:span.Len], "the put")
-			require.Zero(r, s.Bytes()[span.Off-1])
+			r.same(data, s.Bytes()[span.Offset:][:span.Len], "the put")
+			require.Zero(r, s.Bytes()[span.Offset-1])
 			require.NoError(r, r.a.Get(r.ctx, got, ref))
 			r.same(data, got, "the get")
 		}
@@ -55,7 +55,7 @@ func TestALargePutIsNotStaged(t *testing.T) {
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		require.NoError(t, rt.Join(ctx))
 		debug.SetGCPercent(-1) // garbage counts too
-		s, err := rt.Register(noise(rt.Rank(), size))
+		s, err := rt.Expose(noise(rt.Rank(), size))
 		require.NoError(t, err)
 		refs := make([]gex.Ref, 2)
 		before := kilobytes(t, "VmRSS")

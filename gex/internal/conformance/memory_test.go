@@ -23,7 +23,7 @@ func eachRig(t *testing.T, cfg rigConfig, test func(r *rig)) {
 // forge returns r as a program that alters its bytes would have it.
 func forge(r gex.Ref, alter func(*segment.Ref)) gex.Ref {
 	refs := []gex.Ref{r}
-	b, _ := gex.BytesOf(refs)
+	b, _ := gex.View[byte](refs)
 	inner, _ := gex.View[segment.Ref](b)
 	alter(&inner[0])
 	return refs[0]
@@ -57,7 +57,7 @@ func TestBadAccessesWriteNothing(t *testing.T) {
 			} {
 				var done gex.Event
 				require.ErrorIs(r, r.a.Put(r.ctx, c.ref, src), c.want, name)
-				require.ErrorIs(r, r.a.PutV(r.ctx, c.ref.List([]gex.Piece{{Off: 0, Len: 2}}), gex.List(src[:2])), c.want, name)
+				require.ErrorIs(r, r.a.PutV(r.ctx, c.ref.List([]gex.Piece{{Offset: 0, Len: 2}}), gex.List(src[:2])), c.want, name)
 				_ = r.a.PutAsync(r.ctx, c.ref, src, done.Remote())
 				require.ErrorIs(r, done.Wait(r.ctx), c.want, name)
 				_ = r.a.note.SendLongAsync(r.ctx, c.ref, 0, src, done.Remote())
@@ -81,7 +81,7 @@ func TestBadAccessesWriteNothing(t *testing.T) {
 				},
 				gex.ErrOutOfRange: {
 					r.a.Put(r.ctx, ref.Slice(0, 8), src[:9]),
-					r.a.PutV(r.ctx, ref.List([]gex.Piece{{Off: 0, Len: 2000}, {Off: size, Len: 1}}), gex.List(src[:2001])),
+					r.a.PutV(r.ctx, ref.List([]gex.Piece{{Offset: 0, Len: 2000}, {Offset: size, Len: 1}}), gex.List(src[:2001])),
 					r.a.PutV(r.ctx, ref.Strided(1, 1<<62, 5), gex.List(src[:5])),
 					r.a.PutV(r.ctx, ref.Strided(1, 2, 5), gex.Strided(src, 1, 1<<62, 5)),
 					gex.AtomicsAt[int64](r.a.Runtime, ref).Store(r.ctx, size/8, 1),
@@ -127,7 +127,7 @@ func TestAnErrorThatNobodyHearsFailsQuiesce(t *testing.T) {
 func TestRegisteredTwiceFreedTwice(t *testing.T) {
 	eachRig(t, rigConfig{}, func(r *rig) {
 		first := r.register(2)
-		second, err := r.b.Register(first.Bytes())
+		second, err := r.b.Expose(first.Bytes())
 		require.NoError(r, err)
 		require.NoError(r, first.Free())
 		require.NoError(r, r.a.Put(r.ctx, first.Ref(), []byte("ok")))
@@ -405,14 +405,14 @@ func TestViews(t *testing.T) {
 	require.ErrorIs(t, errorOf(gex.View[point](b[:9])), gex.ErrInvalid)
 	require.ErrorIs(t, errorOf(gex.View[point](b[1:9])), gex.ErrMisaligned)
 	require.ErrorIs(t, errorOf(gex.View[string](b)), gex.ErrInvalid)
-	require.ErrorIs(t, errorOf(gex.BytesOf([]*int{nil})), gex.ErrInvalid)
+	require.ErrorIs(t, errorOf(gex.View[byte]([]*int{nil})), gex.ErrInvalid)
 }
 
 func TestMappedAccessesAllocateAndSendNothing(t *testing.T) {
 	onSharedMemory(t, func(t *testing.T) {
 		runRig(t, rigConfig{}, func(r *rig) {
 			ref, buf := r.alloc(4096).Ref(), make([]byte, 4096)
-			list, pieces := [][]byte{buf[:7], buf[9:10]}, []gex.Piece{{Off: 3, Len: 8}}
+			list, pieces := [][]byte{buf[:7], buf[9:10]}, []gex.Piece{{Offset: 3, Len: 8}}
 			var done gex.Event
 			var errs [6]error
 			allocs := testing.AllocsPerRun(200, func() {

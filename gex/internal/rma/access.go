@@ -72,13 +72,13 @@ func (m *Memory) Do(ctx context.Context, t *Transfer) error {
 		err = m.checkBlocking(ctx, t.Remote.Ref, t.Access)
 	}
 	if err != nil {
-		return failed(t.verb(), err)
+		return errs.Failed(t.verb(), err)
 	}
 	if done, err := m.moveDirect(ctx, t); done {
 		if err != nil && errors.Is(err, ctx.Err()) {
 			err = errs.OutcomeUnknown(err)
 		}
-		return failed(t.verb(), err)
+		return errs.Failed(t.verb(), err)
 	}
 	o := m.newOp(t.verb(), t.Remote.Ref.Rank)
 	o.start(t, nil)
@@ -127,7 +127,7 @@ func (m *Memory) checkAsync(ctx context.Context, r segment.Ref, access segment.A
 
 // tell ends an asynchronous call that needed no op.
 func (m *Memory) tell(verb string, err error, watchers []completion.Watcher) error {
-	err = failed(verb, err)
+	err = errs.Failed(verb, err)
 	m.e.Completions.Tell(err, watchers...)
 	return err
 }

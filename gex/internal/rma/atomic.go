@@ -38,10 +38,10 @@ func (m *Memory) applyChecked(ctx context.Context, r segment.Ref, a segment.Atom
 		err = a.Check(r.Len)
 	}
 	if err != nil {
-		return 0, failed(anAtomic, err)
+		return 0, errs.Failed(anAtomic, err)
 	}
 	if old, done, err := m.applyDirect(r, a); done {
-		return old, failed(anAtomic, err)
+		return old, errs.Failed(anAtomic, err)
 	}
 	o := m.newOp(anAtomic, r.Rank)
 	o.startAtomic(r, a, nil)

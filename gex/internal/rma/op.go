@@ -211,7 +211,7 @@ func (o *op) failure(cause error, fate func(error) error) error {
 	if cause != nil && fate != nil {
 		cause = fate(cause)
 	}
-	return failed(o.verb, cause)
+	return errs.Failed(o.verb, cause)
 }
 
 // wait waits for a stage of the op, and cancels it if it cannot.

@@ -58,7 +58,7 @@ func appendPieces(b []byte, list *segment.Cursor, limit int) (_ []byte, n int) {
 		if p.Len == 0 {
 			break
 		}
-		b, n = wire.AppendWords(b, uint64(p.Off), uint64(p.Len)), n+p.Len
+		b, n = wire.AppendWords(b, uint64(p.Offset), uint64(p.Len)), n+p.Len
 	}
 	return b, n
 }
@@ -72,7 +72,7 @@ func (q *request) parse(h wire.Head, body []byte) (total int, err error) {
 	word := func(i int) int { return int(wire.Word(body, i)) }
 	pieces := q.layout.Pieces[:0]
 	for i := requestSize / 8; i < len(body)/8; i += 2 {
-		pieces = append(pieces, segment.Piece{Off: word(i), Len: word(i + 1)})
+		pieces = append(pieces, segment.Piece{Offset: word(i), Len: word(i + 1)})
 	}
 	*q = request{completion.ID(word(0)), word(1), word(2), segment.Layout{Ref: refAt(body, 6), Block: word(3), Stride: word(4), Count: word(5), Pieces: pieces}}
 	if total, err = q.layout.Check(); err != nil || uint(q.size) > segment.MaxSize || uint(q.offset) > segment.MaxSize {

@@ -165,11 +165,3 @@ func (m *Memory) direct(r segment.Ref, access segment.Access) (*segment.Segment,
 	}
 	return s, mem, err
 }
-
-// failed names the operation in an error, if there is one.
-func failed(verb string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("gex: %s: %w", verb, err)
-}

@@ -52,7 +52,7 @@ func (r *round) exchange(ctx context.Context, team *gex.Team, rng *rand.Rand) er
 	for to := range parts {
 		parts[to] = pattern(key+uint64(me*size+to), lengths[me*size+to])
 	}
-	received, err := gex.AllToAllV(ctx, team, parts)
+	received, err := gex.AllToAllVarying(ctx, team, parts)
 	for from, part := range received {
 		err = errors.Join(err, verify(part, key+uint64(from*size+me), lengths[from*size+me]))
 	}

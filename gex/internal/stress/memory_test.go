@@ -82,7 +82,7 @@ func (a *accessor) share(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	registered, err := a.me.Register(make([]byte, size))
+	registered, err := a.me.Expose(make([]byte, size))
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func cut(w *worker, r gex.Ref, b []byte) (gex.Region, gex.Buffers) {
 	}
 	var pieces []gex.Piece
 	for at, most := 0, pick(w.Rand, 16, 4000); at < len(b); at += pieces[len(pieces)-1].Len {
-		pieces = append(pieces, gex.Piece{Off: at, Len: min(w.IntN(most), len(b)-at)})
+		pieces = append(pieces, gex.Piece{Offset: at, Len: min(w.IntN(most), len(b)-at)})
 	}
 	middle := w.IntN(len(b) + 1)
 	return r.List(pieces), gex.List(b[:middle], b[middle:])
@@ -157,7 +157,7 @@ func (a *accessor) long(w *worker) error {
 	var done gex.Event
 	if w.IntN(2) == 0 {
 		dst, src := cut(w, ref, model)
-		return errors.Join(a.landed.PutNotifyAsync(w.ctx, dst, key, src, done.Remote()), done.Wait(w.ctx))
+		return errors.Join(a.landed.SendLongVAsync(w.ctx, dst, key, src, done.Remote()), done.Wait(w.ctx))
 	}
 	ctx, cancel := w.impatient()
 	defer cancel()
@@ -193,7 +193,7 @@ func (a *accessor) churn(w *worker) (err error) {
 	data := pattern(1, a.round.size(w.Rand))
 	var s *gex.Segment
 	if w.IntN(2) == 0 {
-		s, err = a.me.Register(data[:len(data):len(data)], gex.ReadOnly())
+		s, err = a.me.Expose(data[:len(data):len(data)], gex.ReadOnly())
 	} else if s, err = a.me.Alloc(len(data)); err == nil {
 		copy(s.Bytes(), data)
 	}

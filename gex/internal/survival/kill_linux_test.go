@@ -27,7 +27,7 @@ func TestKillEndsEveryWait(t *testing.T) {
 			sink := gex.Handle(rt, "sink", func(context.Context, gex.Message[none]) error { return nil })
 			echo := gex.HandleCall(rt, "echo", func(_ context.Context, m gex.Message[int]) (int, []byte, error) { return m.Header, nil, nil })
 			pids := join(ctx, t, rt)
-			memory, err := rt.Register(make([]byte, 1<<20)) // served by its owner, on every transport
+			memory, err := rt.Expose(make([]byte, 1<<20)) // served by its owner, on every transport
 			require.NoError(t, err)
 			refs := make([]gex.Ref, rt.Size())
 			require.NoError(t, gex.AllGather(ctx, rt.World(), refs, []gex.Ref{memory.Ref()}))

@@ -170,7 +170,7 @@ func (r *trial) run(ctx context.Context) {
 func (r *trial) share(ctx context.Context) {
 	area, err := r.rt.Alloc(r.size * slotSize)
 	if err == nil && r.rt.Rank()%2 == 1 {
-		area, err = r.rt.Register(make([]byte, r.size*slotSize))
+		area, err = r.rt.Expose(make([]byte, r.size*slotSize))
 	}
 	require.NoError(r.t, err)
 	r.areas = make([]gex.Ref, r.size)

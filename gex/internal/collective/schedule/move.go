@@ -172,7 +172,7 @@ func (p *Plan) circulate(b Blocks) {
 // have n elements. Src and Dst do not overlap.
 func (p *Plan) AllToAll(n int) {
 	if p.Size <= 8 || n*p.Width >= p.Swap {
-		p.AllToAllV(Equal(n), Equal(n))
+		p.AllToAllVarying(Equal(n), Equal(n))
 		return
 	}
 	// Bruck's algorithm: a block bound k ranks ahead moves d ranks in round d if
@@ -199,9 +199,9 @@ func (p *Plan) AllToAll(n int) {
 	}
 }
 
-// AllToAllV is AllToAll with this rank's Src divided as out and its Dst as in.
+// AllToAllVarying is AllToAll with this rank's Src divided as out and its Dst as in.
 // No span of Src crosses a block's end.
-func (p *Plan) AllToAllV(out, in Blocks) {
+func (p *Plan) AllToAllVarying(out, in Blocks) {
 	p.Copy(in.in(Dst, p.Rank, p.Rank+1), out.in(Src, p.Rank, p.Rank+1))
 	p.eachPeer(func(to, from int) {
 		p.Recv(from, in.in(Dst, from, from+1))

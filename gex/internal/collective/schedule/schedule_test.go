@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,7 +26,7 @@ type call struct {
 }
 
 var operations = []string{
-	"Broadcast", "Gather", "Scatter", "AllGather", "AllToAll", "GatherV", "ScatterV", "AllGatherV", "AllToAllV",
+	"Broadcast", "Gather", "Scatter", "AllGather", "AllToAll", "GatherVarying", "ScatterVarying", "AllGatherVarying", "AllToAllVarying",
 	"Reduce", "AllReduce", "ReduceScatter", "Scan",
 }
 
@@ -59,7 +60,7 @@ func define(operation string, size, n, root int) call {
 		return lo
 	}
 	b := Equal(n)
-	if operation[len(operation)-1] == 'V' {
+	if strings.HasSuffix(operation, "Varying") {
 		b = varying(func(r int) int { return length(r, root) })
 	}
 	gathered := func(_, i int) value { r := owner(b, i); return input(r, i-b.Start(r)) }
@@ -73,24 +74,24 @@ func define(operation string, size, n, root int) call {
 	switch operation {
 	case "Broadcast":
 		return call{func(p *Plan) { p.Broadcast(n, root) }, all(0), all(n), func(_, i int) value { return input(root, i) }, nil, true}
-	case "Gather", "GatherV":
+	case "Gather", "GatherVarying":
 		return call{func(p *Plan) { p.Gather(b, root) }, b.Len, atRoot(b.Start(size)), gathered, b.Start, false}
-	case "AllGather", "AllGatherV":
+	case "AllGather", "AllGatherVarying":
 		return call{func(p *Plan) { p.AllGather(b) }, b.Len, all(b.Start(size)), gathered, b.Start, false}
-	case "Scatter", "ScatterV":
+	case "Scatter", "ScatterVarying":
 		want := func(r, i int) value { return input(root, b.Start(r)+i) }
 		return call{func(p *Plan) { p.Scatter(b, root) }, atRoot(b.Start(size)), b.Len, want, b.Start, false}
 	case "AllToAll":
 		want := func(r, i int) value { return input(i/n, r*n+i%n) }
 		return call{func(p *Plan) { p.AllToAll(n) }, all(n * size), all(n * size), want, nil, false}
-	case "AllToAllV":
+	case "AllToAllVarying":
 		var out, in []Blocks
 		for r := range size {
 			out = append(out, varying(func(to int) int { return length(r, to) }))
 			in = append(in, varying(func(from int) int { return length(from, r) }))
 		}
 		return call{
-			run: func(p *Plan) { p.AllToAllV(out[p.Rank], in[p.Rank]) },
+			run: func(p *Plan) { p.AllToAllVarying(out[p.Rank], in[p.Rank]) },
 			src: func(r int) int { return out[r].Start(size) },
 			dst: func(r int) int { return in[r].Start(size) },
 			want: func(r, i int) value {
@@ -164,7 +165,7 @@ func TestSchedulesMatchTheSerialModel(t *testing.T) {
 // of the team, so TestCosts alone takes those to 4,096 ranks.
 func TestLargeTeams(t *testing.T) {
 	middling, largest := 37, 4096
-	cheap := []string{"Broadcast", "GatherV", "ScatterV", "Reduce", "AllReduce"}
+	cheap := []string{"Broadcast", "GatherVarying", "ScatterVarying", "Reduce", "AllReduce"}
 	if os.Getenv("GEX_TEST_FULL") == "1" {
 		middling, cheap = 300, append(cheap, "Gather", "Scatter", "AllGather", "ReduceScatter", "Scan")
 	}
