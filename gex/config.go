@@ -29,7 +29,7 @@ type Config struct {
 	// Lanes (GEX_LANES) is the number of connections to a TCP peer, across which
 	// large puts, gets and replies are split. The default is 1.
 	Lanes int
-	// Long (GEX_LONG) is how a long message's payload travels: "long", just ahead
+	// Long (GEX_LONG) is how a long message's payload travels: "ordered", just ahead
 	// of its header; "put", with the header sent once it has landed; or "get",
 	// fetched by the target. The default, "auto", chooses for each message.
 	Long string

@@ -75,9 +75,9 @@ func ExampleBroadcast() {
 }
 
 // Find the smallest value and the first rank that has it.
-func ExampleCustom() {
+func ExampleOpFunc() {
 	type found struct{ Value, Rank int }
-	first := gex.Custom(func(left, right found) found {
+	first := gex.OpFunc(func(left, right found) found {
 		if right.Value < left.Value {
 			return right
 		}

@@ -19,7 +19,7 @@ type MemoryStats struct {
 	SentGets    uint64 `json:"sentGets"`
 	SentBytes   uint64 `json:"sentBytes"`
 	SentAtomics uint64 `json:"sentAtomics"`
-	// Its long messages, by the strategies "long", "put" and "get" of Config.Long.
+	// Its long messages, by the strategies "ordered", "put" and "get" of Config.Long.
 	LongOrdered uint64 `json:"longOrdered"`
 	LongPut     uint64 `json:"longPut"`
 	LongGet     uint64 `json:"longGet"`

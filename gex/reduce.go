@@ -35,10 +35,10 @@ func Min[T Real]() Op[T] { return Op[T]{collective.Min[T]{}} }
 // Max returns the operator of the built-in max: a NaN anywhere gives NaN.
 func Max[T Real]() Op[T] { return Op[T]{collective.Max[T]{}} }
 
-// Custom returns the operator that calls f, with left from lower ranks than
+// OpFunc returns the operator that calls f, with left from lower ranks than
 // right. All members must give the same pure function, which is not checked. It
 // runs on the goroutine that called the collective.
-func Custom[T any](f func(left, right T) T) Op[T] {
+func OpFunc[T any](f func(left, right T) T) Op[T] {
 	if f == nil {
 		return Op[T]{}
 	}

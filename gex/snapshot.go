@@ -24,7 +24,7 @@ func (rt *Runtime) Stats() Stats {
 		s.Peers[rank] = rt.peerStats(rank)
 	}
 	for _, endpoint := range e.Dispatcher.Endpoints() {
-		s.Endpoints = append(s.Endpoints, EndpointStats{Name: endpoint.Name, InboxBytes: endpoint.Backlog(), OverflowBytes: endpoint.Overflow.Bytes()})
+		s.Endpoints = append(s.Endpoints, EndpointStats{Name: endpoint.Name, InboxBytes: endpoint.Backlog(), OverflowBytes: int(endpoint.Overflow.Bytes())})
 	}
 	s.Teams = rt.teamStats()
 	if e.Started() {
@@ -44,7 +44,7 @@ func (rt *Runtime) peerStats(rank int) PeerStats {
 		sizes = sizes[:len(sizes)-1]
 	}
 	s := PeerStats{
-		Rank: rank, Transport: in.Transport, Why: in.Why,
+		Rank: rank, Transport: in.Transport, TransportReason: in.Why,
 		Sent: Traffic{out.Messages, out.Bytes}, Received: Traffic{in.Messages, in.PayloadBytes}, Sizes: append([]uint64(nil), sizes...),
 		Direct: out.Messages - out.Queued - out.Fragmented, Buffered: out.Queued, Fragmented: out.Fragmented,
 		Batches: out.Batches, Fragments: out.Fragments, FragmentBytes: out.BulkBytes,

@@ -41,10 +41,10 @@ type Traffic struct {
 // PeerStats describes the traffic with one rank. Its JSON leaves zeros out.
 type PeerStats struct {
 	Rank int `json:"rank"`
-	// Transport is "shm", "unix", "tcp" or "self", and Why says why that one.
+	// Transport is "shm", "unix", "tcp" or "self", and TransportReason says why.
 	// Both are empty until the first use has made a link.
-	Transport string `json:"transport,omitzero"`
-	Why       string `json:"why,omitzero"`
+	Transport       string `json:"transport,omitzero"`
+	TransportReason string `json:"transportReason,omitzero"`
 	// Down says why the rank is gone, if it is.
 	Down string `json:"down,omitzero"`
 
@@ -108,7 +108,7 @@ type EndpointStats struct {
 	// InboxBytes is the size of the messages that wait for it to take them up.
 	InboxBytes int `json:"inboxBytes"`
 	// OverflowBytes is what its handlers have sent without credit, and has not left.
-	OverflowBytes int64 `json:"overflowBytes"`
+	OverflowBytes int `json:"overflowBytes"`
 }
 
 // TeamStats describes one team on this rank. Quiesce and Close have one of their

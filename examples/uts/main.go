@@ -67,7 +67,7 @@ func (w *worker) count(ctx context.Context) (totals, error) {
 		return totals{}, err
 	}
 	all := []totals{w.totals}
-	err := gex.Reduce(ctx, w.rt.World(), all, all, gex.Custom(func(a, b totals) totals {
+	err := gex.Reduce(ctx, w.rt.World(), all, all, gex.OpFunc(func(a, b totals) totals {
 		return totals{a.nodes + b.nodes, max(a.depth, b.depth), a.leaves + b.leaves}
 	}), 0)
 	return all[0], err

@@ -70,7 +70,7 @@ func TestBadArgumentsToCollectives(t *testing.T) {
 			gex.Broadcast(ctx, world, []string{"a"}, 0),
 			gex.AllReduce(ctx, world, v[:5], v, gex.Sum[int]()),
 			gex.AllReduce(ctx, world, v, v, gex.Op[int]{}),
-			gex.Scan(ctx, world, v, v, gex.Custom[int](nil)),
+			gex.Scan(ctx, world, v, v, gex.OpFunc[int](nil)),
 			gex.AllGather(ctx, world, v, v[:1]),
 			gex.AllToAll(ctx, world, v[:4], v[:4]),
 			gex.ReduceScatter(ctx, world, v[:1], v, gex.Sum[int]()),
@@ -160,7 +160,7 @@ func TestCancelledCollectiveLetsGoOfItsBuffers(t *testing.T) {
 		short, cancel := context.WithCancel(ctx)
 		defer cancel()
 		v := make([]uint64, 1<<18)
-		add := gex.Custom(func(a, b uint64) uint64 {
+		add := gex.OpFunc(func(a, b uint64) uint64 {
 			if rt.Rank() == 1 {
 				cancel()
 			}
@@ -183,7 +183,7 @@ func TestDeathFailsACollectiveOnEveryMember(t *testing.T) {
 		others, _ := rt.NewTeam([]int{0, 1, 3, 4, 5})
 		v, calls := make([]uint64, 1<<14), 0
 		for ; err == nil; calls++ {
-			err = gex.AllReduce(ctx, rt.World(), v, v, gex.Custom(func(a, _ uint64) uint64 {
+			err = gex.AllReduce(ctx, rt.World(), v, v, gex.OpFunc(func(a, _ uint64) uint64 {
 				if rt.Rank() == 2 && calls == 1 {
 					_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 				}

@@ -159,7 +159,7 @@ func randomCollective(t *testing.T, ctx context.Context, team *gex.Team, random 
 	mangle := func(a, b odd) odd { return odd{a[0]*31 + b[1], a[1] ^ b[2]*17, a[2]*7 - b[0]} }
 	switch random.IntN(5) {
 	case 0, 1: // it neither commutes nor associates
-		trial[odd]{gex.Custom(mangle), mangle, func(r *rand.Rand) odd { return odd{r.Uint32(), r.Uint32(), r.Uint32()} }}.run(t, ctx, team, random, kind)
+		trial[odd]{gex.OpFunc(mangle), mangle, func(r *rand.Rand) odd { return odd{r.Uint32(), r.Uint32(), r.Uint32()} }}.run(t, ctx, team, random, kind)
 	case 2:
 		value := func(r *rand.Rand) float64 { return math.Ldexp(r.NormFloat64(), r.IntN(40)) }
 		trial[float64]{gex.Sum[float64](), func(a, b float64) float64 { return a + b }, value}.run(t, ctx, team, random, kind)
@@ -236,12 +236,12 @@ func TestLongVectorsAndOddElements(t *testing.T) {
 
 		type huge [5000]uint64 // some ranks own no element
 		v := []huge{{4999: 1}}
-		require.NoError(t, gex.AllReduce(ctx, world, v, v, gex.Custom(func(a, b huge) huge { return huge{4999: a[4999] + b[4999]} })))
+		require.NoError(t, gex.AllReduce(ctx, world, v, v, gex.OpFunc(func(a, b huge) huge { return huge{4999: a[4999] + b[4999]} })))
 		require.Equal(t, uint64(4), v[0][4999])
 
 		empty, err := gex.AllGatherVarying(ctx, world, make([]struct{}, rt.Rank()))
 		require.NoError(t, err)
 		require.Len(t, empty[3], 3)
-		require.NoError(t, gex.Scan(ctx, world, empty[3], empty[3], gex.Custom(func(a, _ struct{}) struct{} { return a })))
+		require.NoError(t, gex.Scan(ctx, world, empty[3], empty[3], gex.OpFunc(func(a, _ struct{}) struct{} { return a })))
 	})
 }

@@ -55,7 +55,7 @@ func TestLongMessagesKeepTheirOrder(t *testing.T) {
 			require.LessOrEqual(r, r.b.memory().PeakReverseGets, 2)
 			used := [3]bool{m.LongOrdered > 0, m.LongPut > 0, m.LongGet > 0}
 			require.Equal(r, map[string][3]bool{
-				"auto": {true, transportOf(t) != "unix", false}, "long": {true, false, false}, "put": {false, true, false},
+				"auto": {true, transportOf(t) != "unix", false}, "ordered": {true, false, false}, "put": {false, true, false},
 				"get": {false, true, true}, // a list is put
 			}[strategy], used)
 		})

@@ -95,7 +95,7 @@ func TestRingsAreRetriedAndThenSegmentsMapped(t *testing.T) {
 				r.putArrives(s, 1)
 				require.ErrorContains(r, r.a.Map(r.ctx, s.Ref()), errStepFailed.Error())
 				require.True(r, on("unix"))
-				require.Contains(r, r.a.Stats().Peers[1].Why, errStepFailed.Error())
+				require.Contains(r, r.a.Stats().Peers[1].TransportReason, errStepFailed.Error())
 
 				r.a.failing.Store("")
 				r.b.failing.Store("")

@@ -78,7 +78,7 @@ func TestRandomAccessesAgreeWithAByteSlice(t *testing.T) {
 	eachTransport(t, func(t *testing.T) {
 		for seed, cfg := range []gex.Config{
 			{Checksum: "off"},
-			{Long: "long", Limits: gex.Limits{FragmentSize: 13, Window: 1 << 10, RingSize: 4 << 10}},
+			{Long: "ordered", Limits: gex.Limits{FragmentSize: 13, Window: 1 << 10, RingSize: 4 << 10}},
 			{Long: "get", Lanes: 3, Checksum: "on", Limits: tiny},
 			{Long: "put", Lanes: 2, Checksum: "off", Limits: gex.Limits{FragmentSize: 9000}},
 		} {

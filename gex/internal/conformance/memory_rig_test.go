@@ -195,7 +195,7 @@ func scribble(b []byte) { copy(b, bytes.Repeat([]byte{0xFF}, len(b))) }
 // eachStrategy runs f on each transport with each value of Config.Long.
 func eachStrategy(t *testing.T, f func(t *testing.T, strategy string)) {
 	eachTransport(t, func(t *testing.T) {
-		for _, strategy := range []string{"auto", "long", "put", "get"} {
+		for _, strategy := range []string{"auto", "ordered", "put", "get"} {
 			t.Run(strategy, func(t *testing.T) { f(t, strategy) })
 		}
 	})

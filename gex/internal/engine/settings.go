@@ -64,7 +64,7 @@ func (s *Settings) Resolve(size int) error {
 
 	choice("Transport (GEX_TRANSPORT)", &s.Transport, mesh.Auto, mesh.Shm, mesh.Unix, mesh.TCP)
 	choice("Checksum (GEX_CHECKSUM)", &s.Checksum, "auto", "on", "off")
-	choice("Long (GEX_LONG)", &s.Long, "auto", "long", "put", "get")
+	choice("Long (GEX_LONG)", &s.Long, "auto", "ordered", "put", "get")
 	number("Lanes (GEX_LANES)", &s.Lanes, 1, 1, mesh.MaxLanes)
 	number("Limits.MaxPayload", &s.MaxPayload, gib, 1, min(huge, 2*gib-1))
 	number("Limits.Window", &s.Window, share(64*mib, 64*kib, 4*mib), kib, gib)

@@ -16,7 +16,7 @@ const plotSize = 48 << 10
 
 func init() {
 	features = append(features, func(r *round) func(*rank) {
-		r.config.Long = pick(r.random(-7), "auto", "auto", "long", "put", "get")
+		r.config.Long = pick(r.random(-7), "auto", "auto", "ordered", "put", "get")
 		r.config.Limits.MaxReverseGets = pick(r.random(-8), 1, 0)
 		added := make([]atomic.Int64, 2*r.ranks)
 		return func(me *rank) { newAccessor(r, me, added) }

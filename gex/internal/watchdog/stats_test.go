@@ -49,7 +49,7 @@ func TestCountersAddUp(t *testing.T) {
 				assert.LessOrEqual(t, p.Batches, p.Buffered)
 				assert.Greater(t, p.LinkBytes, p.Received.Bytes)
 				assert.Zero(t, p.PendingCompletions)
-				assert.NotEmpty(t, p.Why)
+				assert.NotEmpty(t, p.TransportReason)
 				if rank != rt.Rank() {
 					assert.True(t, strings.HasSuffix(t.Name(), p.Transport), p.Transport)
 					assert.True(t, p.Transport == "shm" || p.Direct == 0)
