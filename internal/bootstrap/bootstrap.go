@@ -135,6 +135,9 @@ func (j *Job) Lost(peer int) {
 	j.gexrun.Send(notice.Notice{Kind: notice.Lost, Rank: j.Rank, Peer: peer})
 }
 
+// Addr returns where rank 0 listens, if that is known before Join.
+func (j *Job) Addr() string { return j.addr }
+
 // Dropped counts the connections that the rendezvous has turned away.
 func (j *Job) Dropped() uint64 { return j.dropped.Load() }
 

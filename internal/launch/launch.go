@@ -138,6 +138,9 @@ func (j *Job) startRanks() (err error) {
 	return nil
 }
 
+// Addr returns the ranks' GEX_ADDR, which is unique to the job.
+func (j *Job) Addr() string { return j.addr }
+
 // PID returns the process id of a rank.
 func (j *Job) PID(rank int) int { return j.ranks[rank].pid }
 

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -19,8 +18,6 @@ const (
 	noticeFD = 10
 	// linger lets a rank's children, such as a filter, write their last output.
 	linger = 250 * time.Millisecond
-	// maxPipe is the most that a pipe can hold.
-	maxPipe = 1 << 20
 )
 
 // A process is one rank, and the leader of a process group that holds its children.
@@ -133,41 +130,4 @@ func (p *process) killGroup() {
 	defer p.mu.Unlock()
 	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
 	p.gone = true
-}
-
-// copyOutput copies until the pipe ends. A read deadline says that the rank is
-// gone: then it copies just what is there, since a stray process may hold the
-// pipe open for ever. After a failed write it discards, or ranks would die of
-// SIGPIPE and take the blame.
-func (j *Job) copyOutput(to io.Writer, from *os.File, observer io.Writer) {
-	defer from.Close()
-	var failed error
-	write := func(chunk []byte) {
-		_, _ = observer.Write(chunk)
-		if failed == nil {
-			if _, failed = to.Write(chunk); failed != nil {
-				j.failOutput(failed)
-			}
-		}
-	}
-	buf := make([]byte, 32<<10)
-	n, err := from.Read(buf)
-	for ; err == nil; n, err = from.Read(buf) {
-		write(buf[:n])
-	}
-	if raw, rawErr := from.SyscallConn(); rawErr == nil && errors.Is(err, os.ErrDeadlineExceeded) {
-		_ = raw.Control(func(fd uintptr) {
-			for total := 0; total < maxPipe; total += n {
-				if n, _ = unix.Read(int(fd), buf); n <= 0 {
-					return
-				}
-				write(buf[:n])
-			}
-		})
-	}
-	if closer, ok := to.(io.Closer); ok {
-		if err := closer.Close(); err != nil {
-			j.failOutput(err)
-		}
-	}
 }

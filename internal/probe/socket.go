@@ -118,27 +118,3 @@ func ask(ctx context.Context, p Place, q Question) (a *Answer, err error) {
 	})
 	return a, err
 }
-
-// ReportVariable is the environment variable in which gexrun -report tells the
-// ranks where to hand in their last answers.
-const ReportVariable = "GEX_LAUNCHER_REPORT"
-
-// Collect has take called with each answer that this user hands in at addr.
-func Collect(addr string, take func(*Answer)) (*Listener, error) {
-	return listen(addr, os.Geteuid(), func(conn net.Conn) {
-		if a, err := readAnswer(conn); err == nil {
-			take(a)
-		}
-	})
-}
-
-// HandIn returns once the collector at addr has taken a.
-func HandIn(ctx context.Context, addr string, a Answer) error {
-	return talk(ctx, addr, os.Geteuid(), func(conn net.Conn) error {
-		if err := json.NewEncoder(conn).Encode(a); err != nil {
-			return err
-		}
-		_, err := io.Copy(io.Discard, conn)
-		return err
-	})
-}
