@@ -38,22 +38,21 @@ func Binary[T any, P interface {
 	encoding.BinaryMarshaler
 	encoding.BinaryUnmarshaler
 }]() Codec[T] {
-	return funcCodec[T]{
-		encode: func(buf []byte, v T) ([]byte, error) {
-			data, err := P(&v).MarshalBinary()
-			return append(buf, data...), err
-		},
-		decode: func(data []byte) (v T, err error) {
-			err = P(&v).UnmarshalBinary(data)
-			return v, err
-		},
-	}
+	return binaryCodec[T, P]{}
 }
 
-type funcCodec[T any] struct {
-	encode func([]byte, T) ([]byte, error)
-	decode func([]byte) (T, error)
+type binaryCodec[T any, P interface {
+	*T
+	encoding.BinaryMarshaler
+	encoding.BinaryUnmarshaler
+}] struct{}
+
+func (binaryCodec[T, P]) Append(buf []byte, v T) ([]byte, error) {
+	data, err := P(&v).MarshalBinary()
+	return append(buf, data...), err
 }
 
-func (c funcCodec[T]) Append(buf []byte, v T) ([]byte, error) { return c.encode(buf, v) }
-func (c funcCodec[T]) Decode(data []byte) (T, error)          { return c.decode(data) }
+func (binaryCodec[T, P]) Decode(data []byte) (v T, err error) {
+	err = P(&v).UnmarshalBinary(data)
+	return v, err
+}

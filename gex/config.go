@@ -2,11 +2,10 @@ package gex
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
-	"os"
-	"strconv"
 	"time"
 
 	"github.com/activemsg/activemsg/gex/internal/engine"
@@ -16,6 +15,9 @@ import (
 // Config holds a runtime's settings. The zero Config works: the launcher says
 // which rank this is, and with no launcher the job has one rank. A field that is
 // zero takes its environment variable, if it names one, and then its default.
+//
+// All ranks must agree on Transport, Checksum, Lanes, Heartbeat, Size, Secret, the
+// use of TLS and some Limits, or Join fails.
 type Config struct {
 	// Logger takes all that the runtime logs. The default is slog.Default().
 	Logger *slog.Logger
@@ -27,10 +29,10 @@ type Config struct {
 	// frames carry a CRC-32C on TCP without TLS.
 	Checksum string
 	// Lanes (GEX_LANES) is the number of connections to a TCP peer, across which
-	// large puts, gets and replies are split. The default is 1.
+	// large puts, gets and replies are split. The default is 1, and the most 64.
 	Lanes int
-	// Long (GEX_LONG) is how a long message's payload travels: "ordered", just ahead
-	// of its header; "put", with the header sent once it has landed; or "get",
+	// Long (GEX_LONG) is how a long message's payload travels: "ordered", just
+	// ahead of its header; "put", with the header sent once it has landed; or "get",
 	// fetched by the target. The default, "auto", chooses for each message.
 	Long string
 	// Heartbeat (GEX_HEARTBEAT, as in "10s") is how long a peer may be silent
@@ -59,6 +61,7 @@ type Config struct {
 	// TLSConfig encrypts TCP with the program's own certificates instead.
 	TLSConfig *tls.Config
 
+	// Limits bounds the rank's memory.
 	Limits Limits
 }
 
@@ -97,48 +100,44 @@ type Limits struct {
 	MaxReverseGets int
 }
 
-func (c Config) newEngine() (*engine.Engine, error) {
+// A Bootstrap connects a job to a launcher that gex does not know.
+type Bootstrap interface {
+	// Rank and Size give this process's place in the job. New calls them.
+	Rank() int
+	Size() int
+	// Broadcast returns rank 0's data on every rank. Each Join calls it once on
+	// every rank. The data is at most 512 bytes and holds the job's secret.
+	Broadcast(ctx context.Context, data []byte) ([]byte, error)
+}
+
+const (
+	defaultWatchdog = 10 * time.Second
+	minWatchdog     = 10 * time.Millisecond
+)
+
+// newEngine completes and checks c, and returns the engine that it describes.
+func (c *Config) newEngine() (*engine.Engine, error) {
 	log := cmp.Or(c.Logger, slog.Default())
 	warnOfMisspeltVariables(log)
-	lanes, err := variable("GEX_LANES", "a number", strconv.Atoi)
-	if err != nil {
+	if err := c.readEnvironment(); err != nil {
 		return nil, err
 	}
-	heartbeat, err := variable("GEX_HEARTBEAT", "a duration, such as 10s", time.ParseDuration)
-	if err != nil {
-		return nil, err
+	if c.Watchdog = cmp.Or(c.Watchdog, defaultWatchdog); 0 < c.Watchdog && c.Watchdog < minWatchdog {
+		return nil, fmt.Errorf("%w: Watchdog (GEX_WATCHDOG) is %v: use at least %v", ErrConfig, c.Watchdog, minWatchdog)
 	}
-	secure, err := variable("GEX_TLS", "1 or 0", strconv.ParseBool)
-	if err != nil {
-		return nil, err
-	}
-	job, err := bootstrap.Detect(bootstrap.Options{
+	place, err := bootstrap.Detect(bootstrap.Options{
 		Rank: c.Rank, Size: c.Size, Addr: c.Addr, Secret: c.Secret, Custom: c.Bootstrap,
-		Interface: c.Interface, TLS: c.TLS || secure, TLSConfig: c.TLSConfig, Log: log,
+		Interface: c.Interface, TLS: c.TLS, TLSConfig: c.TLSConfig, Log: log,
 	})
 	if err != nil {
 		return nil, err
 	}
 	settings := engine.Settings{
-		Transport: cmp.Or(c.Transport, os.Getenv("GEX_TRANSPORT")),
-		Checksum:  cmp.Or(c.Checksum, os.Getenv("GEX_CHECKSUM")),
-		Long:      cmp.Or(c.Long, os.Getenv("GEX_LONG")),
-		Lanes:     cmp.Or(c.Lanes, lanes),
-		Heartbeat: cmp.Or(c.Heartbeat, heartbeat),
-		Limits:    engine.Limits(c.Limits),
+		Transport: c.Transport, Checksum: c.Checksum, Long: c.Long, Lanes: c.Lanes, Heartbeat: c.Heartbeat,
+		Limits: engine.Limits(c.Limits),
 	}
-	if err := settings.Resolve(job.Size); err != nil {
+	if err := settings.Resolve(place.Size); err != nil {
 		return nil, err
 	}
-	return engine.New(job, settings, log), nil
-}
-
-// variable parses an environment variable. It returns zero if that is unset.
-func variable[T any](name, want string, parse func(string) (T, error)) (v T, err error) {
-	if text := os.Getenv(name); text != "" {
-		if v, err = parse(text); err != nil {
-			err = fmt.Errorf("%w: %s is %q: use %s", ErrConfig, name, text, want)
-		}
-	}
-	return v, err
+	return engine.New(place, settings, log), nil
 }

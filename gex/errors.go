@@ -11,8 +11,9 @@ var (
 	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
 )
 
-// Causes, to match with errors.Is. These and the context package's errors keep
-// their identity when a handler returns them to another rank.
+// Causes, to match with errors.Is. When a handler returns one to another rank, it
+// keeps its identity, as do the context package's errors and those given to
+// [Sentinels]. ErrExpelled, which would mislead there, does not.
 var (
 	// ErrInvalid: an argument or a registration is wrong.
 	ErrInvalid = errs.ErrInvalid
@@ -49,6 +50,33 @@ var (
 	ErrDeparted = errs.ErrDeparted
 	// ErrAborted: in a PeerError, the peer called Abort.
 	ErrAborted = errs.ErrAborted
+	// ErrSilent: in a PeerError, nothing came from the peer for Config.Heartbeat.
+	ErrSilent = errs.ErrSilent
+	// ErrExpelled: in a PeerError, the peer has declared this rank dead.
+	ErrExpelled = errs.ErrExpelled
+	// ErrNoMajority: too few ranks are left for Team.Shrink.
+	ErrNoMajority = errs.ErrNoMajority
+	// ErrTeamBroken: a collective could not finish, because a member's context
+	// ended or a member was lost. Some members may have finished it. Every later
+	// collective on the team fails with the same cause; to go on, make another team.
+	ErrTeamBroken = errs.ErrTeamBroken
+)
+
+// Causes of remote memory's errors. An access that is refused for one of the
+// first four from its start writes nothing.
+var (
+	// ErrOutOfRange: a range passes the end of its reference or segment.
+	ErrOutOfRange = errs.ErrOutOfRange
+	// ErrStaleReference: the segment was freed, or never existed.
+	ErrStaleReference = errs.ErrStaleReference
+	// ErrReadOnly: a peer tried to write a read-only segment.
+	ErrReadOnly = errs.ErrReadOnly
+	// ErrMisaligned: the address of an atomic or a view does not suit its type.
+	ErrMisaligned = errs.ErrMisaligned
+	// ErrNoMemory: the system refused an allocation.
+	ErrNoMemory = errs.ErrNoMemory
+	// ErrNotMapped: see Runtime.Map.
+	ErrNotMapped = errs.ErrNotMapped
 )
 
 // PeerError says that a rank is gone for good. Match a *PeerError with errors.As.
@@ -65,3 +93,10 @@ type PeerError = errs.PeerError
 //	Handler string // its name
 //	Err     error  // its error's text, up to 8 KiB, and causes; Unwrap returns it
 type RemoteError = errs.RemoteError
+
+// AbsentError names the ranks of the job that a collective was waiting for at
+// its deadline. Match a *AbsentError with errors.As. Its fields are:
+//
+//	Late   []int // they said that they had not made the call
+//	Silent []int // they did not answer when asked
+type AbsentError = errs.AbsentError

@@ -85,6 +85,30 @@ func (h *Handler[H]) SendAsync(ctx context.Context, to int, header H, payload []
 	return h.route.SendAsync(ctx, to, 0, plain.Bytes(&header), gather.Slice(payload), watch(h.route.Engine, room[:0], done))
 }
 
+// SendV is Send for a payload that is gathered from a list or from strided blocks.
+func (h *Handler[H]) SendV(ctx context.Context, to int, header H, payload Buffers) error {
+	if payload.fault != nil {
+		return h.route.NotSent(to, payload.fault)
+	}
+	return h.route.SendFrom(ctx, to, 0, plain.Bytes(&header), payload.cursor)
+}
+
+// SendVAsync is SendAsync for such a payload.
+func (h *Handler[H]) SendVAsync(ctx context.Context, to int, header H, payload Buffers, done ...Completion) error {
+	if payload.fault != nil {
+		return refuse(h.route, to, payload.fault, done)
+	}
+	var room [4]completion.Watcher
+	return h.route.SendAsync(ctx, to, 0, plain.Bytes(&header), payload.cursor, watch(h.route.Engine, room[:0], done))
+}
+
+// refuse ends an asynchronous send that cannot start.
+func refuse(route *engine.Route, to int, cause error, done []Completion) error {
+	err := route.NotSent(to, cause)
+	route.Engine.Completions.Tell(err, watch(route.Engine, nil, done)...)
+	return err
+}
+
 // Multicast is Send to each of the ranks. A mistake in any of them sends nothing;
 // a rank that is down does not keep the message from the others.
 func (h *Handler[H]) Multicast(ctx context.Context, to []int, header H, payload []byte) error {

@@ -28,32 +28,13 @@ func (h *Handler[H]) SendLongAsync(ctx context.Context, dst Ref, header H, paylo
 
 // SendLongV is SendLong for lists and strided blocks: a put, after all of which
 // the handler runs. Its Payload is the whole of the Ref that dst was made from.
-func (h *Handler[H]) SendLongV(ctx context.Context, dst Region, header H, src Buffers) error {
-	return h.SendLongVAsync(ctx, dst, header, src)
+func (h *Handler[H]) SendLongV(ctx context.Context, dst Region, header H, payload Buffers) error {
+	return h.SendLongVAsync(ctx, dst, header, payload)
 }
 
 // SendLongVAsync is SendLongV with completions, which work as for SendAsync.
-func (h *Handler[H]) SendLongVAsync(ctx context.Context, dst Region, header H, src Buffers, done ...Completion) error {
+func (h *Handler[H]) SendLongVAsync(ctx context.Context, dst Region, header H, payload Buffers, done ...Completion) error {
 	var room [4]completion.Watcher
-	l := rma.Long{Transfer: transfer(dst, src, segment.Write), Route: h.route}
+	l := rma.Long{Transfer: transfer(dst, payload, segment.Write), Route: h.route}
 	return h.memory.Send(ctx, &l, plain.Bytes(&header), watch(h.route.Engine, room[:0], done))
-}
-
-// SendV is Send for a payload that is gathered from a list or from strided blocks.
-func (h *Handler[H]) SendV(ctx context.Context, to int, header H, payload Buffers) error {
-	if payload.fault != nil {
-		return h.route.NotSent(to, payload.fault)
-	}
-	return h.route.SendFrom(ctx, to, 0, plain.Bytes(&header), payload.cursor)
-}
-
-// SendVAsync is SendAsync for such a payload.
-func (h *Handler[H]) SendVAsync(ctx context.Context, to int, header H, payload Buffers, done ...Completion) error {
-	var room [4]completion.Watcher
-	watchers := watch(h.route.Engine, room[:0], done)
-	if err := h.route.NotSent(to, payload.fault); err != nil {
-		h.route.Engine.Completions.Tell(err, watchers...)
-		return err
-	}
-	return h.route.SendAsync(ctx, to, 0, plain.Bytes(&header), payload.cursor, watchers)
 }

@@ -17,11 +17,17 @@ import (
 //	((x0 ∘ x1) ∘ (x2 ∘ x3)) ∘ (x4 ∘ x5)
 type Op[T any] struct{ operator collective.Operator }
 
-// Number is the integer, floating-point and complex types.
-type Number = collective.Number
-
 // Real is the integer and floating-point types.
-type Real = collective.Ordered
+type Real interface {
+	~int | ~int8 | ~int16 | ~int32 | ~int64 |
+		~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr |
+		~float32 | ~float64
+}
+
+// Number is the integer, floating-point and complex types.
+type Number interface {
+	Real | ~complex64 | ~complex128
+}
 
 // Sum returns the operator that adds. Integers wrap around.
 func Sum[T Number]() Op[T] { return Op[T]{collective.Sum[T]{}} }
@@ -48,7 +54,7 @@ func OpFunc[T any](f func(left, right T) T) Op[T] {
 // AllReduce sets every member's dst[i] to the combination of all members'
 // src[i]. See [Team] for the rules that all collectives share.
 func AllReduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) error {
-	core, err := t.turn(ctx)
+	core, err := t.unwrap().Turn(ctx)
 	if err != nil {
 		return err
 	}
@@ -57,7 +63,7 @@ func AllReduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) erro
 
 // Reduce is [AllReduce] with the result at the root only. Elsewhere dst is ignored.
 func Reduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T], root int) error {
-	core, err := t.turn(ctx)
+	core, err := t.unwrap().Turn(ctx)
 	if err != nil {
 		return err
 	}
@@ -67,7 +73,7 @@ func Reduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T], root in
 // ReduceScatter reduces src, which is t.Size() times as long as dst, and puts
 // block r of the result in member r's dst.
 func ReduceScatter[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) error {
-	core, err := t.turn(ctx)
+	core, err := t.unwrap().Turn(ctx)
 	if err != nil {
 		return err
 	}
@@ -77,7 +83,7 @@ func ReduceScatter[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) 
 // Scan sets member r's dst[i] to the combination of src[i] on members 0 to r,
 // along the tree of [Op] with the later ranks left out.
 func Scan[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) error {
-	core, err := t.turn(ctx)
+	core, err := t.unwrap().Turn(ctx)
 	if err != nil {
 		return err
 	}

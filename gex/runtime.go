@@ -2,11 +2,11 @@ package gex
 
 import (
 	"context"
-
-	"go.uber.org/atomic"
+	"encoding/json"
 
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/job"
 	"github.com/activemsg/activemsg/gex/internal/member"
 	"github.com/activemsg/activemsg/gex/internal/rma"
 	"github.com/activemsg/activemsg/gex/internal/watchdog"
@@ -16,23 +16,10 @@ import (
 // Runtime is one rank of a job. Its methods may be called from any goroutine,
 // and a process may hold several.
 type Runtime struct {
-	engine   *engine.Engine
-	member   *member.Layer
-	memory   *rma.Memory
-	teams    *collective.Node
-	watchdog *watchdog.Watchdog
-	world    *Team
-	job      atomic.Pointer[job]
-	closing  atomic.Bool
-}
-
-// A Bootstrap connects a job to a launcher that gex does not know.
-type Bootstrap interface {
-	Rank() int
-	Size() int
-	// Broadcast returns rank 0's data on every rank. Each Join calls it once on
-	// every rank. The data is at most 512 bytes and holds the job's secret.
-	Broadcast(ctx context.Context, data []byte) ([]byte, error)
+	engine *engine.Engine
+	memory *rma.Memory
+	job    *job.Job
+	world  *Team
 }
 
 // New returns a runtime that knows its rank, and has started nothing. Register
@@ -43,13 +30,12 @@ func New(cfg Config) (*Runtime, error) {
 		return nil, errs.Failed("New", err)
 	}
 	rt := &Runtime{engine: e, memory: rma.New(e)}
-	if err := rt.makeWorld(); err != nil {
+	layers := job.Layers{Engine: e, Memory: rt.memory, Teams: collective.Attach(e), Member: member.Attach(e)}
+	layers.Watchdog = watchdog.Attach(e, layers.Teams, cfg.Watchdog, func() ([]byte, error) { return json.Marshal(rt.Stats()) })
+	if rt.job, err = job.New(layers); err != nil {
 		return nil, errs.Failed("New", err)
 	}
-	rt.member = member.Attach(e)
-	if err := rt.attachWatchdog(cfg.Watchdog); err != nil {
-		return nil, errs.Failed("New", err)
-	}
+	rt.world = &Team{rt, rt.job.World}
 	return rt, nil
 }
 
@@ -63,7 +49,9 @@ func (rt *Runtime) Size() int { return rt.engine.Size }
 // handlers. It also reports mistakes in this rank's registrations. Handlers may
 // run from the moment it is called. If ctx has no deadline, Join gives up after
 // five minutes; its error names the ranks that never came. It may then be retried.
-func (rt *Runtime) Join(ctx context.Context) error { return errs.Failed("Join", rt.watchdog.Join(ctx)) }
+func (rt *Runtime) Join(ctx context.Context) error {
+	return errs.Failed("Join", rt.job.Watchdog.Join(ctx))
+}
 
 // LocalRanks returns, in order, the ranks that share this host, this one
 // included: those with which it can share memory, whatever the transport.
@@ -83,3 +71,11 @@ func (rt *Runtime) Flush(ctx context.Context, ranks ...int) error {
 // Go runs f on a goroutine that Quiesce and Close wait for. Its context ends when
 // the runtime closes. Its error or panic is logged, and fails the next of them.
 func (rt *Runtime) Go(f func(ctx context.Context) error) { rt.engine.Dispatcher.Go(f) }
+
+// PeerDown returns a channel that gets one error for each rank of the job that
+// dies, aborts or leaves before the job is done, starting with those that
+// already have. The runtime never waits for the channel's reader, and drops
+// nothing. The channel is closed when ctx ends or the runtime closes.
+func (rt *Runtime) PeerDown(ctx context.Context) <-chan *PeerError {
+	return rt.job.Member.Subscribe(ctx)
+}

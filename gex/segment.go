@@ -2,29 +2,11 @@ package gex
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/activemsg/activemsg/gex/internal/rma"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/segment"
-)
-
-// Causes of remote memory's errors, to match with errors.Is. An access that is
-// refused for one of the first four from its start writes nothing.
-var (
-	// ErrOutOfRange: a range passes the end of its reference or segment.
-	ErrOutOfRange = errs.ErrOutOfRange
-	// ErrStaleReference: the segment was freed, or never existed.
-	ErrStaleReference = errs.ErrStaleReference
-	// ErrReadOnly: a peer tried to write a read-only segment.
-	ErrReadOnly = errs.ErrReadOnly
-	// ErrMisaligned: the address of an atomic or a view does not suit its type.
-	ErrMisaligned = errs.ErrMisaligned
-	// ErrNoMemory: the system refused an allocation.
-	ErrNoMemory = errs.ErrNoMemory
-	// ErrNotMapped: see Runtime.Map.
-	ErrNotMapped = errs.ErrNotMapped
 )
 
 // A Segment is memory of this rank that any rank with a [Ref] to it can access.
@@ -65,24 +47,13 @@ func (rt *Runtime) Expose(buf []byte, options ...SegmentOption) (*Segment, error
 // differ. It returns this member's, and a reference to every member's, by rank in
 // the team. If it fails on one member it fails on all, with that member's cause.
 func (t *Team) Alloc(ctx context.Context, size int, options ...SegmentOption) (*Segment, []Ref, error) {
-	core, err := t.turn(ctx)
+	own, all, err := t.unwrap().Alloc(ctx, size, slices.Contains(options, ReadOnly()))
 	if err != nil {
 		return nil, nil, errs.Failed("Alloc", err)
 	}
-	own, err := t.rt.memory.Alloc(size, slices.Contains(options, ReadOnly()))
-	offers, gatherErr := core.Offers(ctx, rma.Offer(own, err))
-	if gatherErr != nil {
-		err = errors.Join(err, gatherErr)
-	}
-	refs := make([]Ref, len(offers))
-	for i := 0; err == nil && i < len(offers); i++ {
-		refs[i].inner, err = rma.Accept(offers[i], core.Members()[i])
-	}
-	if err != nil {
-		if own != nil {
-			_ = t.rt.memory.Free(own) // nobody else has it
-		}
-		return nil, nil, errs.Failed("Alloc", err)
+	refs := make([]Ref, len(all))
+	for i := range all {
+		refs[i].inner = all[i]
 	}
 	return &Segment{t.rt.memory, own}, refs, nil
 }
@@ -94,7 +65,7 @@ func (s *Segment) Bytes() []byte { return s.inner.Bytes() }
 // Ref returns a reference to the whole segment.
 func (s *Segment) Ref() Ref { return Ref{s.inner.Ref()} }
 
-// Free ends the segment, or undoes one Expose of it, without waiting for any peer.
+// Free ends the segment, or undoes one Expose, without waiting for any peer.
 // Later accesses fail with ErrStaleReference, and those under way may. Once the
 // last Free of an exposed slice returns, the runtime does not touch it again.
 // Close frees all segments.

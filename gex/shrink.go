@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/activemsg/activemsg/gex/internal/collective"
-	"github.com/activemsg/activemsg/gex/internal/member"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -30,49 +28,9 @@ func AllowMinority() ShrinkOption { return ShrinkOption{minority: true} }
 // [ErrNoMajority]. If ctx ends first, the others may still count this rank in:
 // call Shrink again to learn the outcome, or Close.
 func (t *Team) Shrink(ctx context.Context, options ...ShrinkOption) (*Team, error) {
-	team, err := t.shrink(ctx, slices.Contains(options, AllowMinority()))
-	return team, errs.Failed("Shrink", err)
-}
-
-func (t *Team) shrink(ctx context.Context, minority bool) (*Team, error) {
-	if t == nil || t.core == nil {
-		return nil, errNoTeam
-	}
-	rt := t.rt
-	if err := rt.engine.Ready(); err != nil {
-		return nil, err
-	}
-	if rt.engine.MustNotWait() {
-		return nil, errs.CannotWait("the agreement")
-	}
-	wholeJob := !slices.ContainsFunc(rt.job.Load().team.core.Members(), func(rank int) bool {
-		_, in := t.RankOf(rank)
-		return !in
-	})
-	founders := t.founders
-	if wholeJob {
-		founders = rt.world.core.Members()
-	} else if founders == nil {
-		founders = t.core.Members()
-	}
-	poll := member.Poll{Team: t.core.ID(), Members: t.core.Members()}
-	if !minority {
-		poll.Electorate = founders
-	}
-	defer rt.watchdog.Meet("in Shrink", poll.Members)()
-	survivors, round, err := rt.member.Agree(ctx, poll)
+	team, err := t.unwrap().Shrink(ctx, slices.Contains(options, AllowMinority()))
 	if err != nil {
-		return nil, err
+		return nil, errs.Failed("Shrink", err)
 	}
-	core, err := rt.teams.NewTeam(collective.ID("shrink", poll.Team, uint64(round)), "", survivors)
-	if err != nil {
-		return nil, err
-	}
-	team := &Team{rt: rt, core: core, founders: founders}
-	if wholeJob {
-		if err := rt.moveJob(team); err != nil {
-			return nil, err
-		}
-	}
-	return team, nil
+	return &Team{t.rt, team}, nil
 }

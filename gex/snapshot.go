@@ -18,7 +18,7 @@ func (rt *Runtime) Stats() Stats {
 		Peers: make([]PeerStats, e.Size), Handlers: rt.handlerStats(),
 		Buffers: BufferStats{Taken: buffers.Taken, Borrowed: buffers.Overflows, InUse: buffers.InUse},
 		Memory:  MemoryStats(rt.memory.Stats()),
-		Stalls:  rt.watchdog.Stalls(), StrayConnections: e.Job.Dropped(),
+		Stalls:  rt.job.Watchdog.Stalls(), StrayConnections: e.Job.Dropped(),
 	}
 	for rank := range s.Peers {
 		s.Peers[rank] = rt.peerStats(rank)
@@ -59,7 +59,7 @@ func (rt *Runtime) peerStats(rank int) PeerStats {
 
 func (rt *Runtime) handlerStats() []HandlerStats {
 	d := rt.engine.Dispatcher
-	running, times := d.Tasks(), rt.watchdog.HandlerTimes()
+	running, times := d.Tasks(), rt.job.Watchdog.HandlerTimes()
 	for _, endpoint := range d.Endpoints() {
 		if h, is := endpoint.Running(); is && h != nil && !h.Concurrent {
 			running[h]++
@@ -79,7 +79,7 @@ func (rt *Runtime) handlerStats() []HandlerStats {
 }
 
 func (rt *Runtime) teamStats() (all []TeamStats) {
-	teams := rt.teams.Snapshot()
+	teams := rt.job.Teams.Snapshot()
 	slices.SortFunc(teams, func(a, b collective.Status) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	for _, t := range teams {
 		s := TeamStats{Name: t.Name, Size: len(t.Members), Collectives: t.Number}
@@ -89,7 +89,7 @@ func (rt *Runtime) teamStats() (all []TeamStats) {
 		if t.Failure != nil {
 			s.Failure = t.Failure.Error()
 		}
-		if t.ID == rt.world.core.ID() {
+		if t.ID == rt.job.World.Core.ID() {
 			all = slices.Insert(all, 0, s)
 		} else {
 			all = append(all, s)

@@ -2,10 +2,9 @@ package gex
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
-	"github.com/activemsg/activemsg/gex/internal/collective"
+	"github.com/activemsg/activemsg/gex/internal/job"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -21,79 +20,70 @@ import (
 // member's context ends during a call, or a member is lost, the team is broken
 // for good: see [ErrTeamBroken].
 type Team struct {
-	rt      *Runtime
-	core    *collective.Team
-	started started
-	// founders are the members before any Shrink, if one made this team.
-	founders []int
+	rt    *Runtime
+	inner *job.Team
 }
 
-// ErrTeamBroken means that a collective could not finish, because a member's
-// context ended or a member was lost. Some members may have finished it. Every
-// later collective on the team fails with the same cause; to go on, make another
-// team.
-var ErrTeamBroken = errs.ErrTeamBroken
+// unwrap lets a nil or zero Team fail with an error.
+func (t *Team) unwrap() *job.Team {
+	if t == nil {
+		return nil
+	}
+	return t.inner
+}
 
-// AbsentError names the ranks of the job that a collective was waiting for at
-// its deadline. Match a *AbsentError with errors.As. Its fields are:
-//
-//	Late   []int // they said that they had not made the call
-//	Silent []int // they did not answer when asked
-type AbsentError = errs.AbsentError
-
-// World returns the team of all ranks, in order.
+// World returns the team of all ranks, in order, whether or not they still live.
 func (rt *Runtime) World() *Team { return rt.world }
 
 // NewTeam returns the team of the given ranks, in that order. They all call it,
 // and no others. It does not communicate: the k-th team that each makes from the
 // same list is the same team.
 func (rt *Runtime) NewTeam(ranks []int) (*Team, error) {
-	core, err := rt.teams.Listed(ranks)
+	inner, err := rt.job.NewTeam(ranks)
 	if err != nil {
 		return nil, errs.Failed("NewTeam", err)
 	}
-	return &Team{rt: rt, core: core}, nil
+	return &Team{rt, inner}, nil
 }
 
 // Split is a collective that divides the team. Each member gets the team of those
 // that gave its color, ordered by key and then by their rank here, or nil if its
 // color is negative.
 func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
-	core, err := t.turn(ctx)
-	if err == nil {
-		core, err = core.Split(ctx, color, key)
-	}
-	if core == nil {
+	inner, err := t.unwrap().Split(ctx, color, key)
+	if inner == nil {
 		return nil, err
 	}
-	return &Team{rt: t.rt, core: core}, nil
+	return &Team{t.rt, inner}, nil
 }
 
 // Rank returns the caller's rank in the team, from 0.
-func (t *Team) Rank() int { return t.core.Rank() }
+func (t *Team) Rank() int { return t.inner.Core.Rank() }
 
 // Size returns the number of members.
-func (t *Team) Size() int { return t.core.Size() }
+func (t *Team) Size() int { return t.inner.Core.Size() }
 
 // Ranks returns the members' ranks in the job, indexed by their ranks in the team.
-func (t *Team) Ranks() []int { return slices.Clone(t.core.Members()) }
+func (t *Team) Ranks() []int { return slices.Clone(t.inner.Core.Members()) }
 
 // RankOf returns the rank in the team of a rank of the job, if it is a member.
-func (t *Team) RankOf(jobRank int) (rank int, member bool) { return t.core.RankOf(jobRank) }
+func (t *Team) RankOf(jobRank int) (rank int, member bool) { return t.inner.Core.RankOf(jobRank) }
 
 // Free releases the team on this rank, without waiting for the others. It fails
 // while a collective runs or is started, and for the team behind
 // [Runtime.Barrier]. Close frees all teams.
-func (t *Team) Free() error {
-	switch {
-	case t == nil || t.core == nil:
-		return errs.Failed("Free", errNoTeam)
-	case t == t.rt.world || t == t.rt.job.Load().team:
-		return errs.Failed("Free", fmt.Errorf("%w: the job's own team lasts until Close", ErrInvalid))
-	case t.started.blocksCaller():
-		return errs.Failed("Free", fmt.Errorf("%w: wait for the team's started collectives first", ErrInvalid))
-	}
-	return errs.Failed("Free", t.core.Free())
-}
+func (t *Team) Free() error { return errs.Failed("Free", t.unwrap().Free()) }
 
-var errNoTeam = fmt.Errorf("%w: no team; get one from Runtime.World, Runtime.NewTeam or Team.Split", ErrInvalid)
+// Start starts collectives now, to be waited for later. It returns at once, and
+// runs f on another goroutine, from which f makes its calls on the team. They
+// keep their place in the team's order: after what was started before, and
+// before what is started or called afterwards. Other members may make the same
+// calls directly.
+//
+// When f returns, or panics, the completions fire with its error, whichever
+// their stage. Without any, an error fails the next Quiesce or Close. Both wait
+// for f. If f fails with ctx's error, or never runs because of it, the team is
+// broken, so that no later collective takes the place of one that was left out.
+func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, done ...Completion) {
+	t.inner.Start(ctx, f, watch(t.rt.engine, nil, done))
+}

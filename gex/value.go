@@ -48,18 +48,15 @@ func (h *ValueHandler[T]) Send(ctx context.Context, to int, v T) error {
 
 // SendAsync is Handler.SendAsync for a value, which is free again when it returns.
 func (h *ValueHandler[T]) SendAsync(ctx context.Context, to int, v T, done ...Completion) error {
-	var room [4]completion.Watcher
-	watchers := watch(h.route.Engine, room[:0], done)
 	buf, err := h.coder.encode(v)
 	if err != nil {
-		err = h.route.NotSent(to, err)
-		h.route.Engine.Completions.Tell(err, watchers...)
-		return err
+		return refuse(h.route, to, err, done)
 	}
 	if len(*buf) <= h.route.Inline { // a larger one is read after SendAsync returns
 		defer h.coder.spare.Put(buf)
 	}
-	return h.route.SendAsync(ctx, to, 0, nil, gather.Slice(*buf), watchers)
+	var room [4]completion.Watcher
+	return h.route.SendAsync(ctx, to, 0, nil, gather.Slice(*buf), watch(h.route.Engine, room[:0], done))
 }
 
 // ValueMethod calls the handler of one name with ordinary Go values.

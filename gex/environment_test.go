@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -30,6 +31,29 @@ func TestNewWarnsOfMisspeltVariables(t *testing.T) {
 			} else {
 				require.Contains(t, log.String(), "ignoring "+name+": did you mean "+meant+"?")
 			}
+		})
+	}
+}
+
+func TestAFieldOverridesItsVariable(t *testing.T) {
+	for name, cfg := range map[string]gex.Config{
+		"GEX_TRANSPORT": {Transport: "unix"},
+		"GEX_CHECKSUM":  {Checksum: "on"},
+		"GEX_LONG":      {Long: "put"},
+		"GEX_LANES":     {Lanes: 2},
+		"GEX_HEARTBEAT": {Heartbeat: time.Hour},
+		"GEX_WATCHDOG":  {Watchdog: -1},
+		"GEX_TLS":       {TLS: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(name, "nonsense")
+			_, err := gex.New(gex.Config{})
+			require.ErrorIs(t, err, gex.ErrConfig)
+			require.ErrorContains(t, err, name)
+
+			rt, err := gex.New(cfg)
+			require.NoError(t, err)
+			rt.Abort(nil)
 		})
 	}
 }

@@ -1,4 +1,4 @@
-package gex
+package job
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -28,26 +29,18 @@ func (s *started) blocksCaller() bool {
 	return s.pending.Load() > 0 && s.runner.Load() != cpu.Goroutine()
 }
 
-// Start starts collectives now, to be waited for later. It returns at once, and
-// runs f on another goroutine, from which f makes its calls on the team. They
-// keep their place in the team's order: after what was started before, and
-// before what is started or called afterwards. Other members may make the same
-// calls directly.
-//
-// When f returns, or panics, the completions fire with its error, whichever
-// their stage. Without any, an error fails the next Quiesce or Close. Both wait
-// for f. If f fails with ctx's error, or never runs because of it, the team is
-// broken, so that no later collective takes the place of one that was left out.
-func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, done ...Completion) {
-	s, e := &t.started, t.rt.engine
-	watchers, finished := watch(e, nil, done), make(chan struct{})
+// Start runs f on another goroutine, once what was started before has returned,
+// and tells the watchers how it ended.
+func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, watchers []completion.Watcher) {
+	s, e := &t.started, t.job.Engine
+	finished := make(chan struct{})
 	s.mu.Lock()
 	previous := s.last
 	s.last = finished
 	s.pending.Inc()
 	s.mu.Unlock()
 
-	t.rt.Go(func(context.Context) error {
+	e.Dispatcher.Go(func(context.Context) error {
 		var err error
 		returned := false
 		defer func() {
@@ -55,7 +48,7 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, don
 				err = errs.Failed("Start", poller.Mishap(recover()))
 			}
 			if err != nil && errors.Is(err, ctx.Err()) {
-				t.core.Break(ctx.Err())
+				t.Core.Break(ctx.Err())
 			}
 			s.runner.CompareAndSwap(cpu.Goroutine(), 0)
 			if s.pending.Dec() == 0 {
@@ -90,16 +83,25 @@ func awaitTurn(ctx context.Context, previous <-chan struct{}) error {
 	}
 }
 
-// turn waits for what was started on the team, unless the caller is part of it.
-func (t *Team) turn(ctx context.Context) (*collective.Team, error) {
-	if t == nil || t.core == nil {
-		return nil, errs.Failed("collective", errNoTeam)
+// Turn returns Core for a collective, once what was started on the team has
+// returned, unless the caller is part of it.
+func (t *Team) Turn(ctx context.Context) (*collective.Team, error) {
+	if t != nil && t.started.pending.Load() == 0 {
+		return t.Core, nil
+	}
+	core, err := t.await(ctx)
+	return core, errs.Failed("collective", err)
+}
+
+func (t *Team) await(ctx context.Context) (*collective.Team, error) {
+	if t == nil {
+		return nil, errNoTeam
 	}
 	if s := &t.started; s.blocksCaller() {
 		why := poller.Reason{What: "the team's started collectives", Rank: -1}
-		if err := t.rt.engine.WaitOutlasting(ctx, &s.drained, why, func() bool { return s.pending.Load() == 0 }); err != nil {
-			return nil, errs.Failed("collective", err)
+		if err := t.job.Engine.WaitOutlasting(ctx, &s.drained, why, func() bool { return s.pending.Load() == 0 }); err != nil {
+			return nil, err
 		}
 	}
-	return t.core, nil
+	return t.Core, nil
 }

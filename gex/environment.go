@@ -1,0 +1,66 @@
+package gex
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/activemsg/activemsg/gex/internal/spelling"
+)
+
+// readEnvironment fills in the fields that are zero. The variables that place a
+// rank in its job are left to package bootstrap, which weighs them against the
+// launchers' own.
+func (c *Config) readEnvironment() error {
+	c.Transport = cmp.Or(c.Transport, os.Getenv("GEX_TRANSPORT"))
+	c.Checksum = cmp.Or(c.Checksum, os.Getenv("GEX_CHECKSUM"))
+	c.Long = cmp.Or(c.Long, os.Getenv("GEX_LONG"))
+	return errors.Join(
+		readVariable(&c.Lanes, "GEX_LANES", "a number", strconv.Atoi),
+		readVariable(&c.Heartbeat, "GEX_HEARTBEAT", "a duration, such as 10s", time.ParseDuration),
+		readVariable(&c.Watchdog, "GEX_WATCHDOG", `a duration, such as 1m, or "off"`, parseWatchdog),
+		readVariable(&c.TLS, "GEX_TLS", "1 or 0", strconv.ParseBool),
+	)
+}
+
+func readVariable[T comparable](field *T, name, want string, parse func(string) (T, error)) (err error) {
+	var zero T
+	if text := os.Getenv(name); text != "" && *field == zero {
+		if *field, err = parse(text); err != nil {
+			return fmt.Errorf("%w: %s is %q: use %s", ErrConfig, name, text, want)
+		}
+	}
+	return nil
+}
+
+// parseWatchdog takes any spelling of zero for "off".
+func parseWatchdog(text string) (time.Duration, error) {
+	if text == "off" {
+		return -1, nil
+	}
+	patience, err := time.ParseDuration(text)
+	return cmp.Or(patience, -1), err
+}
+
+// warnOfMisspeltVariables logs each variable that is nearly one of gex's. It is
+// no error, since the name may be the program's own. Values are never logged.
+func warnOfMisspeltVariables(log *slog.Logger) {
+	known := []string{
+		"GEX_ADDR", "GEX_CHECKSUM", "GEX_HEARTBEAT", "GEX_INTERFACE", "GEX_LANES", "GEX_LONG", "GEX_RANK",
+		"GEX_SECRET", "GEX_SECRET_FILE", "GEX_SIZE", "GEX_TLS", "GEX_TRANSPORT", "GEX_WATCHDOG",
+	}
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		if !strings.HasPrefix(name, "GEX_") {
+			continue
+		}
+		if meant, ok := spelling.Correct(name, known); ok {
+			log.Warn("gex: ignoring " + name + ": did you mean " + meant + "?")
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// Quiesce waits until the current ranks have nothing left to do, and returns this
+// rank's unreported errors.
+func (j *Job) Quiesce(ctx context.Context) error {
+	if err := j.Engine.MayQuiesce(); err != nil {
+		return err
+	}
+	_, err := j.quiesce(ctx, false)
+	return errors.Join(err, j.Engine.Unreported())
+}
+
+func (j *Job) quiesce(ctx context.Context, closing bool) (late func() bool, err error) {
+	team := j.current.Load().quiet
+	return j.Engine.Quiesce(ctx, team.Members(), team.Quiescence(closing))
+}
+
+// Close quiesces, and leaves whether or not that succeeds.
+func (j *Job) Close(ctx context.Context) error {
+	e := j.Engine
+	switch err := e.MayQuiesce(); {
+	case errors.Is(err, errs.ErrWouldDeadlock):
+		return err
+	case err != nil:
+		return e.Leave(ctx, errs.ErrDeparted)
+	case j.closing.Swap(true):
+		select {
+		case <-e.Context.Done():
+			return e.Leave(ctx, errs.ErrDeparted) // which waits for the teardown
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for another goroutine's Close: %w", ctx.Err())
+		}
+	}
+	late, err := j.quiesce(ctx, true)
+	var reason error
+	if err != nil {
+		reason = fmt.Errorf("it %w before the job was done: %s", errs.ErrDeparted, err.Error())
+	}
+	err = errors.Join(err, e.Leave(ctx, reason), e.Unreported())
+	if reason == nil && late() {
+		err = errors.Join(err, fmt.Errorf("%w: messages were sent while the job closed: start their goroutines with Runtime.Go, or end them first", errs.ErrOutcomeUnknown))
+	}
+	return err
+}
+
+// Abort leaves at once, and tells the peers why.
+func (j *Job) Abort(reason error) {
+	if reason == nil {
+		reason = errors.New("no reason given")
+	}
+	_ = j.Engine.Leave(context.Background(), fmt.Errorf("it %w: %s", errs.ErrAborted, reason.Error())) // only a clean leave can fail
+}

@@ -1,0 +1,68 @@
+// Package job holds what the ranks of a job do together, on top of the layers
+// that it joins: it keeps a program's teams and the order of their started
+// collectives, shrinks them, and ends phases and the job itself.
+package job
+
+import (
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/gex/internal/collective"
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/member"
+	"github.com/activemsg/activemsg/gex/internal/rma"
+	"github.com/activemsg/activemsg/gex/internal/watchdog"
+)
+
+// Layers are the parts of a rank.
+type Layers struct {
+	Engine   *engine.Engine
+	Memory   *rma.Memory
+	Teams    *collective.Node
+	Member   *member.Layer
+	Watchdog *watchdog.Watchdog
+}
+
+// A Job is one rank's part in a job.
+type Job struct {
+	Layers
+	World *Team
+
+	current atomic.Pointer[membership]
+	closing atomic.Bool
+}
+
+// membership is the ranks that Barrier, Quiesce and Close involve. Quiescence has
+// a team of its own, so that it can run beside the program's collectives.
+type membership struct {
+	team  *Team
+	quiet *collective.Team
+}
+
+// New returns the job of all ranks.
+func New(layers Layers) (*Job, error) {
+	all := make([]int, layers.Engine.Size)
+	for r := range all {
+		all[r] = r
+	}
+	core, err := layers.Teams.NewTeam(collective.ID("world"), "the world", all)
+	if err != nil {
+		return nil, err
+	}
+	core.UseMailboxes()
+	j := &Job{Layers: layers}
+	j.World = &Team{Core: core, job: j}
+	return j, j.moveTo(j.World)
+}
+
+// Current returns the team of the ranks that are still in the job.
+func (j *Job) Current() *Team { return j.current.Load().team }
+
+// moveTo makes team the current one. All its members call it, and it does not
+// communicate.
+func (j *Job) moveTo(team *Team) error {
+	quiet, err := j.Teams.NewTeam(collective.ID("quiescence", team.Core.ID()), "quiescence", team.Core.Members())
+	if err == nil {
+		j.current.Store(&membership{team, quiet})
+	}
+	return err
+}

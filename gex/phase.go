@@ -1,0 +1,32 @@
+package gex
+
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// Barrier is [Team.Barrier] for the ranks of the job: all of them, or after
+// [Team.Shrink] the survivors.
+func (rt *Runtime) Barrier(ctx context.Context) error { return barrier(ctx, rt.job.Current()) }
+
+// Quiesce is called by every rank, and returns when the job has nothing left to
+// do: every message is handled, every completion has fired, and every handler
+// and goroutine started with Go has returned. Other goroutines must not send
+// meanwhile. It also returns this rank's errors that no caller waited for.
+//
+// When it returns on one rank, another may already be sending for the next phase.
+func (rt *Runtime) Quiesce(ctx context.Context) error {
+	return errs.Failed("Quiesce", rt.job.Quiesce(ctx))
+}
+
+// Close quiesces with the other ranks, and then leaves the job and frees the
+// runtime. If it cannot quiesce, because ctx ends or a rank is down, it leaves
+// all the same, and the peers see a departure. Closing again only waits for
+// the first call.
+func (rt *Runtime) Close(ctx context.Context) error { return errs.Failed("Close", rt.job.Close(ctx)) }
+
+// Abort tells the peers why this rank gives up, frees the runtime and returns.
+// Their waits on this rank fail with a PeerError that matches ErrAborted and
+// holds reason's text. It waits for no handler, and may be called from one.
+func (rt *Runtime) Abort(reason error) { rt.job.Abort(reason) }
