@@ -91,7 +91,7 @@ type PeerError = errs.PeerError
 //
 //	Rank    int    // where the handler ran
 //	Handler string // its name
-//	Err     error  // its error's text, up to 8 KiB, and causes; Unwrap returns it
+//	Err     error  // its error's text, up to 8 KiB, causes and Sentinels; Unwrap returns it
 type RemoteError = errs.RemoteError
 
 // AbsentError names the ranks of the job that a collective was waiting for at

@@ -9,24 +9,6 @@ import (
 	"github.com/activemsg/activemsg/gex"
 )
 
-// With no launcher these examples are jobs of one rank, whose neighbour is itself.
-func withRuntime(before func(*gex.Runtime), run func(context.Context, *gex.Runtime) error) {
-	ctx := context.Background()
-	rt, err := gex.New(gex.Config{})
-	if err != nil {
-		log.Fatal(err)
-	}
-	if before != nil {
-		before(rt)
-	}
-	if err = rt.Join(ctx); err == nil {
-		err = run(ctx, rt)
-	}
-	if err = errors.Join(err, rt.Close(ctx)); err != nil {
-		log.Fatal(err)
-	}
-}
-
 func ExampleRuntime_Put() {
 	withRuntime(nil, func(ctx context.Context, rt *gex.Runtime) error {
 		segment, refs, err := rt.World().Alloc(ctx, 4*8)
@@ -96,4 +78,35 @@ func ExampleAtomics() {
 	// Output:
 	// task 0
 	// task 1
+}
+
+func ExampleRuntime_GetAsync() {
+	withRuntime(nil, func(ctx context.Context, rt *gex.Runtime) error {
+		text, err := rt.Expose([]byte("active messages"))
+		if err != nil {
+			return err
+		}
+		var fetched gex.Event
+		first, last := make([]byte, 6), make([]byte, 8)
+		_ = rt.GetAsync(ctx, first, text.Ref().Slice(0, 6), fetched.Local()) // an error reaches the event too
+		_ = rt.GetAsync(ctx, last, text.Ref().Slice(7, 8), fetched.Local())
+		if err := fetched.Wait(ctx); err != nil {
+			return err
+		}
+		fmt.Printf("%s, %s\n", last, first)
+		return text.Free()
+	})
+	// Output: messages, active
+}
+
+func ExampleView() {
+	type Point struct{ X, Y float32 }
+
+	payload, err := gex.View[byte]([]Point{{1, 2}, {3, 4}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	points, err := gex.View[Point](payload)
+	fmt.Println(len(payload), points, err)
+	// Output: 16 [{1 2} {3 4}] <nil>
 }

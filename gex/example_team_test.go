@@ -4,48 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
-	"sync"
 
 	"github.com/activemsg/activemsg/gex"
 )
-
-// threads is a Bootstrap for ranks that are goroutines of one process.
-type threads struct {
-	rank, size int
-	data       chan []byte
-}
-
-func (b threads) Rank() int { return b.rank }
-func (b threads) Size() int { return b.size }
-
-func (b threads) Broadcast(_ context.Context, data []byte) ([]byte, error) {
-	if b.rank != 0 {
-		return <-b.data, nil
-	}
-	for range b.size - 1 {
-		b.data <- data
-	}
-	return data, nil
-}
-
-// onFourRanks stands in for gexrun -n 4.
-func onFourRanks(f func(ctx context.Context, world *gex.Team) error) {
-	ctx, data := context.Background(), make(chan []byte)
-	var wg sync.WaitGroup
-	for rank := range 4 {
-		wg.Go(func() {
-			rt, err := gex.New(gex.Config{Bootstrap: threads{rank, 4, data}})
-			if err == nil {
-				err = errors.Join(rt.Join(ctx), f(ctx, rt.World()), rt.Close(ctx))
-			}
-			if err != nil {
-				log.Fatal(err)
-			}
-		})
-	}
-	wg.Wait()
-}
 
 func ExampleAllReduce() {
 	onFourRanks(func(ctx context.Context, world *gex.Team) error {
@@ -158,4 +119,36 @@ func ExampleTeam_Start() {
 		return err
 	})
 	// Output: 0.75
+}
+
+func ExampleAllGather() {
+	onFourRanks(func(ctx context.Context, world *gex.Team) error {
+		squares := make([]int, world.Size())
+		err := gex.AllGather(ctx, world, squares, []int{world.Rank() * world.Rank()})
+		if world.Rank() == 2 {
+			fmt.Println(squares)
+		}
+		return err
+	})
+	// Output: [0 1 4 9]
+}
+
+// Rank 2 gives up, and the others go on without it.
+func ExampleTeam_Shrink() {
+	onFourRuntimes(func(ctx context.Context, rt *gex.Runtime) error {
+		if err := rt.Join(ctx); err != nil {
+			return err
+		}
+		if rt.Rank() == 2 {
+			rt.Abort(errors.New("out of disk"))
+			return nil
+		}
+		down := <-rt.PeerDown(ctx)
+		survivors, err := rt.World().Shrink(ctx)
+		if err == nil && survivors.Rank() == 0 {
+			fmt.Println("lost", down.Rank, "and kept", survivors.Ranks())
+		}
+		return err
+	})
+	// Output: lost 2 and kept [0 1 3]
 }

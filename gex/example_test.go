@@ -204,3 +204,50 @@ func ExampleRuntime_Quiesce() {
 	// after phase 1 the sum is 10
 	// after phase 2 the sum is 30
 }
+
+func ExampleSentinels() {
+	errNotFound := errors.New("not found")
+
+	var lookup *gex.ValueMethod[string, string]
+	withRuntime(func(rt *gex.Runtime) {
+		lookup = gex.HandleValueCall(rt, "lookup", gex.JSON[string](), gex.JSON[string](),
+			func(_ context.Context, _ int, key string) (string, error) {
+				return "", fmt.Errorf("%s: %w", key, errNotFound)
+			}, gex.Sentinels(errNotFound))
+	}, func(ctx context.Context, _ *gex.Runtime) error {
+		_, err := lookup.Call(ctx, 0, "colour")
+		fmt.Println(errors.Is(err, errNotFound), err)
+		return nil
+	})
+	// Output: true handler "lookup" on rank 0: colour: not found
+}
+
+func ExampleHandler_Multicast() {
+	onFourRuntimes(func(ctx context.Context, rt *gex.Runtime) error {
+		notice := gex.Handle(rt, "notice", func(_ context.Context, m gex.Message[struct{}]) error {
+			fmt.Println(rt.Rank(), "heard", string(m.Payload))
+			return nil
+		})
+		if err := rt.Join(ctx); err != nil || rt.Rank() != 0 {
+			return err
+		}
+		return notice.Multicast(ctx, []int{1, 3}, struct{}{}, []byte("odd news"))
+	})
+	// Unordered output:
+	// 1 heard odd news
+	// 3 heard odd news
+}
+
+func ExampleRuntime_Stats() {
+	var drop *gex.Handler[struct{}]
+	withRuntime(func(rt *gex.Runtime) {
+		drop = gex.Handle(rt, "drop", func(context.Context, gex.Message[struct{}]) error { return nil })
+	}, func(ctx context.Context, rt *gex.Runtime) error {
+		err := errors.Join(drop.Send(ctx, 0, struct{}{}, make([]byte, 100)), rt.Quiesce(ctx))
+		for _, h := range rt.Stats().Handlers {
+			fmt.Printf("%s: %+v\n", h.Name, h.Received)
+		}
+		return err
+	})
+	// Output: drop: {Messages:1 Bytes:100}
+}

@@ -49,16 +49,6 @@ func Handle[H any](rt *Runtime, name string, f func(ctx context.Context, m Messa
 	return &Handler[H]{rt.register(h, options, plain.Check[H]()), rt.memory}
 }
 
-func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault error) *engine.Route {
-	h.Endpoint = rt.engine.Dispatcher.Endpoints()[0]
-	for _, o := range options {
-		if o.apply != nil {
-			o.apply(h)
-		}
-	}
-	return rt.engine.NewRoute(h, fault)
-}
-
 // From returns a Handler that sends from the given endpoint, and so in a queue
 // of its own. Otherwise messages leave from the handler's own endpoint.
 func (h *Handler[H]) From(source *Endpoint) *Handler[H] {

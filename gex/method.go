@@ -40,8 +40,8 @@ func (m *Method[Req, Resp]) From(source *Endpoint) *Method[Req, Resp] {
 }
 
 // Call sends a request to a rank, and waits for the reply's header and payload.
-// The handler's error comes back as a *RemoteError. If ctx ends first, the
-// handler may still run.
+// The handler's error comes back as a *RemoteError; see also [Sentinels]. If ctx
+// ends first, the handler may still run.
 func (m *Method[Req, Resp]) Call(ctx context.Context, to int, req Req, payload []byte) (Resp, []byte, error) {
 	return m.CallAppend(ctx, to, req, payload, nil)
 }

@@ -1,7 +1,12 @@
 package gex
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // A HandlerOption changes how a handler is registered.
@@ -20,4 +25,29 @@ func On(e *Endpoint) HandlerOption {
 // are refused: their senders get ErrBusy, at the latest from Quiesce or Close.
 func Concurrent() HandlerOption {
 	return HandlerOption{func(h *dispatch.Handler) { h.Concurrent = true }}
+}
+
+// Sentinels lists up to 64 of the program's own errors that keep their identity
+// across ranks: if the handler's error matches one with errors.Is, so does the
+// sender's. Other errors arrive as text.
+//
+// Ranks know a sentinel by its text. All that register the handler, those that
+// only send included, list the same ones in any order, or Join fails.
+func Sentinels(sentinels ...error) HandlerOption {
+	return HandlerOption{func(h *dispatch.Handler) { h.Sentinels = append(h.Sentinels, sentinels...) }}
+}
+
+// register applies the options to h and adds it. Join reports any fault.
+func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault error) *engine.Route {
+	h.Endpoint = rt.engine.Dispatcher.Endpoints()[0]
+	for _, o := range options {
+		if o.apply != nil {
+			o.apply(h)
+		}
+	}
+	var err error
+	if h.Sentinels, err = errs.NewSentinels(h.Sentinels); len(h.Sentinels) > 0 {
+		h.Layout += fmt.Sprintf(", with the sentinels %q", h.Sentinels.Texts())
+	}
+	return rt.engine.NewRoute(h, errors.Join(fault, err))
 }

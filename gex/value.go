@@ -36,6 +36,12 @@ func HandleValue[T any](rt *Runtime, name string, codec Codec[T], f func(ctx con
 	return &ValueHandler[T]{rt.register(h, options, c.check()), c}
 }
 
+// From returns a ValueHandler that sends from the given endpoint, as
+// [Handler.From] does.
+func (h *ValueHandler[T]) From(source *Endpoint) *ValueHandler[T] {
+	return &ValueHandler[T]{h.route.From(source.inner), h.coder}
+}
+
 // Send is Handler.Send for a value.
 func (h *ValueHandler[T]) Send(ctx context.Context, to int, v T) error {
 	buf, err := h.coder.encode(v)
@@ -67,8 +73,6 @@ type ValueMethod[Req, Resp any] struct {
 }
 
 // HandleValueCall is HandleCall for values of any type, each with its codec.
-// As there, f's own errors reach the caller as text, in a [RemoteError]: for a
-// failure that callers must tell apart, put a status in Resp.
 func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req], response Codec[Resp],
 	f func(ctx context.Context, from int, req Req) (Resp, error), options ...HandlerOption,
 ) *ValueMethod[Req, Resp] {
@@ -96,7 +100,14 @@ func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req]
 	return m
 }
 
-// Call is Method.Call for values.
+// From returns a ValueMethod that sends from the given endpoint, as
+// [Handler.From] does.
+func (m *ValueMethod[Req, Resp]) From(source *Endpoint) *ValueMethod[Req, Resp] {
+	return &ValueMethod[Req, Resp]{m.route.From(source.inner), m.request, m.response}
+}
+
+// Call is Method.Call for values. If the reply cannot be decoded, the error
+// matches ErrInvalid and ErrOutcomeUnknown.
 func (m *ValueMethod[Req, Resp]) Call(ctx context.Context, to int, req Req) (resp Resp, _ error) {
 	buf, err := m.request.encode(req)
 	if err != nil {
@@ -107,8 +118,10 @@ func (m *ValueMethod[Req, Resp]) Call(ctx context.Context, to int, req Req) (res
 	if err != nil {
 		return resp, err
 	}
-	resp, err = m.response.decode(reply)
-	return resp, errs.Failed("Call", err)
+	if resp, err = m.response.decode(reply); err != nil {
+		return resp, errs.Failed("Call", errs.OutcomeUnknown(err))
+	}
+	return resp, nil
 }
 
 // coder is a codec with buffers to encode into.

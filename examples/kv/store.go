@@ -23,10 +23,7 @@ type value struct {
 }
 
 // location answers a lookup. A small value is the reply's payload.
-type location struct {
-	Found bool
-	Large gex.Ref
-}
+type location struct{ Large gex.Ref }
 
 // update heads a payload of a key and then its value.
 type update struct {
@@ -44,7 +41,7 @@ type store struct {
 
 func newStore(rt *gex.Runtime) *store {
 	s := &store{rt: rt, shard: map[string]value{}}
-	s.lookup = gex.HandleCall(rt, "lookup", s.onLookup)
+	s.lookup = gex.HandleCall(rt, "lookup", s.onLookup, gex.Sentinels(errNotFound))
 	s.change = gex.HandleCall(rt, "change", s.onChange)
 	return s
 }
@@ -57,8 +54,6 @@ func (s *store) get(ctx context.Context, key string) ([]byte, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case !at.Found:
-			return nil, errNotFound
 		case at.Large.Len() == 0:
 			return data, nil
 		}
@@ -82,10 +77,13 @@ func (s *store) delete(ctx context.Context, key string) error {
 
 func (s *store) onLookup(_ context.Context, m gex.Message[struct{}]) (location, []byte, error) {
 	v, found := s.shard[string(m.Payload)]
-	if v.large != nil {
-		return location{Found: true, Large: v.large.Ref()}, nil, nil
+	switch {
+	case !found:
+		return location{}, nil, errNotFound
+	case v.large != nil:
+		return location{v.large.Ref()}, nil, nil
 	}
-	return location{Found: found}, v.small, nil
+	return location{}, v.small, nil
 }
 
 func (s *store) onChange(_ context.Context, m gex.Message[update]) (none struct{}, _ []byte, _ error) {

@@ -28,11 +28,12 @@ func (e *RemoteError) Unwrap() error { return e.Err }
 
 // travelling lists the causes that survive the wire, by bit. The two fates are
 // left out: those of a handler's own sends say nothing of the message it handled.
+// So is ErrExpelled, which is about the rank that holds it.
 var travelling = [...]error{
 	context.Canceled, context.DeadlineExceeded, ErrPanic, ErrInvalid, ErrConfig, ErrMismatch, ErrAuth,
 	ErrCorrupt, ErrClosed, ErrUnknownRank, ErrNoHandler, ErrTooLarge, ErrNoCredit, ErrOverflow, ErrBusy,
 	ErrWouldDeadlock, ErrDeparted, ErrAborted, ErrOutOfRange, ErrStaleReference, ErrReadOnly, ErrMisaligned,
-	ErrSilent, ErrNoMemory,
+	ErrSilent, ErrNoMemory, ErrNotJoined, ErrNotMapped, ErrNoMajority, ErrTeamBroken,
 }
 
 // maxText bounds the text of an error on the wire.
@@ -40,31 +41,43 @@ const maxText = 8 << 10
 
 // Append encodes err's text and the causes it matches.
 func Append(b []byte, err error) []byte {
-	var causes uint32
-	for bit, cause := range travelling {
-		if errors.Is(err, cause) {
-			causes |= 1 << bit
-		}
-	}
 	text := fmt.Sprint(err) // unlike err.Error(), survives a nil pointer in err
 	if len(text) > maxText {
 		text = strings.ToValidUTF8(text[:maxText], "") + "..."
 	}
-	return append(binary.LittleEndian.AppendUint32(b, causes), text...)
+	return append(binary.LittleEndian.AppendUint32(b, uint32(matching(travelling[:], err))), text...)
 }
 
 // Decode returns the error that Append encoded.
-func Decode(b []byte) error {
+func Decode(b []byte) error { return decode(b, nil) }
+
+func decode(b []byte, causes []error) error {
 	if len(b) < 4 {
-		return fmt.Errorf("%w: an error of %d bytes", ErrCorrupt, len(b))
+		return cutShort(b)
 	}
-	e := &decoded{text: string(b[4:])}
-	for bit, cause := range travelling {
-		if binary.LittleEndian.Uint32(b)&(1<<bit) != 0 {
-			e.causes = append(e.causes, cause)
+	return &decoded{string(b[4:]), append(causes, chosen(travelling[:], uint64(binary.LittleEndian.Uint32(b)))...)}
+}
+
+func cutShort(b []byte) error { return fmt.Errorf("%w: an error of %d bytes", ErrCorrupt, len(b)) }
+
+// matching returns a bit for each of the causes that err matches.
+func matching(causes []error, err error) (set uint64) {
+	for bit, cause := range causes {
+		if errors.Is(err, cause) {
+			set |= 1 << bit
 		}
 	}
-	return e
+	return set
+}
+
+// chosen is the inverse of matching. It ignores bits beyond the causes.
+func chosen(causes []error, set uint64) (in []error) {
+	for bit, cause := range causes {
+		if set&(1<<bit) != 0 {
+			in = append(in, cause)
+		}
+	}
+	return in
 }
 
 type decoded struct {

@@ -127,8 +127,13 @@ func TestValuesTravelThroughCodecs(t *testing.T) {
 		when := gex.HandleValueCall(rt, "when", gex.Codec[string](shouting{}), gex.Binary[time.Time](), func(_ context.Context, _ int, day string) (time.Time, error) {
 			return time.Parse("2 Jan 2006", day)
 		})
+		whisper := gex.HandleValueCall(rt, "whisper", gex.JSON[int](), gex.Codec[string](shouting{}), func(context.Context, int, int) (string, error) {
+			return "hush", nil
+		})
 		join(t, ctx, rt)
 		other := 1 - rt.Rank()
+		_, err := whisper.Call(ctx, other, 0)
+		wantError(t, err, gex.ErrInvalid, gex.ErrOutcomeUnknown)
 		orders := []order{{"Ann", []string{"tea", ""}, 1.5}, {}, {Customer: strings.Repeat("B", 100_000)}, {Customer: strings.Repeat("C", 100_000)}}
 		var done gex.Event
 		for _, o := range orders {
@@ -152,5 +157,24 @@ func TestValuesTravelThroughCodecs(t *testing.T) {
 		require.ErrorAs(t, err, new(*gex.RemoteError))
 		must(t, rt.Quiesce(ctx))
 		require.Equal(t, slices.Concat(orders, orders), kept)
+	})
+}
+
+// An open prepared message holds up its source's queue, and no other.
+func TestValuesLeaveFromAnotherEndpoint(t *testing.T) {
+	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		side, block := rt.Endpoint("side"), gex.Handle(rt, "block", ignore[none])
+		last := 0
+		set := gex.HandleValue(rt, "set", gex.JSON[int](), func(_ context.Context, _, v int) error { last = v; return nil })
+		add := gex.HandleValueCall(rt, "add", gex.JSON[int](), gex.JSON[int](), func(_ context.Context, _, v int) (int, error) { return last + v, nil })
+		join(t, ctx, rt)
+		other := 1 - rt.Rank()
+		open, err := block.Prepare(ctx, other, none{}, 0)
+		must(t, err)
+		defer open.Cancel()
+		must(t, set.From(side).Send(ctx, other, 40))
+		sum, err := add.From(side).Call(ctx, other, 2)
+		must(t, err)
+		require.Equal(t, 42, sum)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -75,8 +76,18 @@ func (d *Delivery) conclude(err error) {
 func (d *Delivery) fail(how int, err error) {
 	d.handler.Failures.Inc()
 	name := d.handler.Name
-	d.scratch = errs.Append(append(append(wire.AppendWords(d.scratch[:0], d.id), byte(len(name))), name...), err)
+	d.scratch = d.handler.Sentinels.Append(append(append(wire.AppendWords(d.scratch[:0], d.id), byte(len(name))), name...), err)
 	d.answer(wire.NewHead(wire.Failure, wire.Counted).Route(0, how), nil)
+}
+
+// ReadFailure returns the error in a Failure record from a rank. The handlers no
+// longer change by then.
+func (d *Dispatcher) ReadFailure(from int, name, encoded []byte) *errs.RemoteError {
+	var sentinels errs.Sentinels
+	if i := slices.IndexFunc(d.handlers, func(h *Handler) bool { return h.Name == string(name) }); i >= 0 {
+		sentinels = d.handlers[i].Sentinels
+	}
+	return &errs.RemoteError{Rank: from, Handler: string(name), Err: sentinels.Decode(encoded)}
 }
 
 // answer sends a record whose body is scratch and then rest.

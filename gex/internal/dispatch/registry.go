@@ -27,11 +27,12 @@ const (
 // Handler is a registered handler.
 type Handler struct {
 	Name       string
-	Layout     string // of its header, and of its reply if it has one
+	Layout     string // of its header, and of its reply and sentinels if it has any
 	HeaderSize int
 	Replies    bool
 	Concurrent bool
 	Endpoint   *Endpoint
+	Sentinels  errs.Sentinels
 	// Invoke runs it. If it Replies, Invoke calls d.Reply or returns an error.
 	// Without Invoke, this rank only sends to the handler.
 	Invoke func(d *Delivery, header, payload []byte) error

@@ -65,7 +65,7 @@ func (r *receiver) takeCredit(h wire.Head, word uint64) error {
 
 func (r *receiver) takeFailure(h wire.Head, body []byte) {
 	from, id, name := r.peer.out.Rank, completion.ID(wire.Word(body, 0)), body[9:][:body[8]]
-	var err error = &errs.RemoteError{Rank: from, Handler: string(name), Err: errs.Decode(body[9+len(name):])}
+	var err error = r.e.Dispatcher.ReadFailure(from, name, body[9+len(name):])
 	if h.Tag() == dispatch.Refused {
 		err = errs.NotSent(err)
 	}
