@@ -1,10 +1,12 @@
 package cpu
 
 import (
+	"go/build"
 	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestGoroutineIsStableAndDistinct(t *testing.T) {
@@ -14,4 +16,13 @@ func TestGoroutineIsStableAndDistinct(t *testing.T) {
 	runtime.GC()
 	assert.Equal(t, mine, Goroutine())
 	assert.NotZero(t, mine)
+}
+
+func TestUnsupportedProcessorsDoNotBuild(t *testing.T) {
+	for arch, want := range map[string]bool{"amd64": false, "arm64": false, "386": true, "arm": true, "s390x": true} {
+		target := build.Context{GOOS: "linux", GOARCH: arch}
+		refused, err := target.MatchFile(".", "unsupported.go")
+		require.NoError(t, err)
+		assert.Equal(t, want, refused, arch)
+	}
 }

@@ -9,10 +9,7 @@ import (
 // reader that sees a value also sees what the writer stored before it. Unlike
 // with sync/atomic, the writer's later loads may pass its store, which on amd64
 // makes that an ordinary instruction.
-type Word struct {
-	_ [0]atomic.Uint64 // for its alignment
-	v uint64
-}
+type Word struct{ v uint64 }
 
 // WordAt returns the word at p, which is aligned.
 func WordAt(p unsafe.Pointer) *Word { return (*Word)(p) }
