@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -57,7 +58,7 @@ func (m *Mesh) reach(ctx context.Context, a address, why purpose) (net.Conn, err
 	tryTCP := why == forLink || why == forLane || why == forCheck
 	if tryUnix && a.socket != (socketName{}) {
 		conn, err := dialer.DialContext(ctx, "unix", a.socket.path())
-		if err == nil || ctx.Err() != nil || scarce(err) {
+		if err == nil || ctx.Err() != nil || passing(err) {
 			return conn, err
 		}
 	}
@@ -80,9 +81,12 @@ func (m *Mesh) reach(ctx context.Context, a address, why purpose) (net.Conn, err
 	return conn, err
 }
 
-func scarce(err error) bool {
+// passing says whether a failed dial proves nothing about the listener. A dial
+// reads the clock, so it can time out before its context has ended.
+func passing(err error) bool {
 	var errno syscall.Errno
-	return errors.As(err, &errno) && (errno.Temporary() || errno == syscall.ENOMEM || errno == syscall.ENOBUFS || errno == syscall.ECONNRESET)
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) ||
+		errors.As(err, &errno) && (errno.Temporary() || errno == syscall.ENOMEM || errno == syscall.ENOBUFS || errno == syscall.ECONNRESET)
 }
 
 // introduce authenticates raw and waits to be admitted. It closes raw on failure.

@@ -220,6 +220,18 @@ func TestSlowPeerIsAwaited(t *testing.T) {
 	expectLinks(t, ranks, Shm, false)
 }
 
+// overdue is a context whose deadline has passed, but whose timer has not fired.
+type overdue struct{ context.Context }
+
+func (overdue) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
+func TestLateDialDoesNotLoseThePeer(t *testing.T) {
+	ranks := startAll(t, 2, func(c *Config) { c.Transport = Shm })
+	_, err := ranks[0].reach(overdue{t.Context()}, ranks[1].self, forCheck)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.False(t, final(err))
+}
+
 func TestFailures(t *testing.T) {
 	t.Run("gone", func(t *testing.T) {
 		ranks := startAll(t, 2, nil)

@@ -99,7 +99,8 @@ func askOrMiss(ctx context.Context, p Place, q Question, patience time.Duration)
 	case errors.Is(err, syscall.EAGAIN): // its backlog is full, so the kernel names no user
 		return nil, owned(p.PID)
 	}
-	return nil, ctx.Err() != nil && !errors.Is(err, errStranger)
+	// A dial can time out before its context has ended.
+	return nil, (ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded)) && !errors.Is(err, errStranger)
 }
 
 func (j *Job) record(p Place, a *Answer) {
