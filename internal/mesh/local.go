@@ -28,8 +28,14 @@ func (m *Mesh) service(p *peer, name string, conn *net.UnixConn) (func(), error)
 		return nil, fmt.Errorf("rank %d offers no service %q", m.config.Rank, name)
 	}
 	return func() {
-		defer context.AfterFunc(p.ctx, func() { conn.Close() })()
-		f(p.rank, conn)
+		closed := make(chan struct{})
+		stop := context.AfterFunc(p.ctx, func() {
+			conn.Close()
+			close(closed)
+		})
+		if f(p.rank, conn); !stop() {
+			<-closed // or the descriptor could outlive Close
+		}
 	}, nil
 }
 

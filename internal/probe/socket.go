@@ -55,8 +55,8 @@ func listen(addr string, owner int, serve func(net.Conn)) (*Listener, error) {
 			default:
 				l.running.Go(func() {
 					defer conn.Close()
-					defer context.AfterFunc(ctx, func() { conn.Close() })()
 					_ = conn.SetDeadline(time.Now().Add(conversationTime)) // fails only once closed
+					defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
 					serve(conn)
 				})
 			}
