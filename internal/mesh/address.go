@@ -2,14 +2,16 @@ package mesh
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"os"
 	"runtime"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/wire"
 )
 
 const linux = runtime.GOOS == "linux"
@@ -28,25 +30,26 @@ func (n socketName) path() string {
 
 // An address says where a rank listens. A missing listener is zero.
 type address struct {
-	kernel [8]byte
-	cores  uint64 // see cpu.Cores
-	socket socketName
-	tcp    netip.AddrPort
+	kernel    [8]byte
+	cores     uint64 // see cpu.Cores
+	namespace uint64 // see namespaceID
+	socket    socketName
+	tcp       netip.AddrPort
 }
 
 func (a address) encode() []byte {
-	b, _ := a.tcp.AppendBinary(binary.LittleEndian.AppendUint64(append(a.kernel[:], a.socket[:]...), a.cores)) // never fails
+	b, _ := a.tcp.AppendBinary(wire.AppendWords(append(a.kernel[:], a.socket[:]...), a.cores, a.namespace)) // never fails
 	return b
 }
 
 func parseAddress(b []byte) (address, error) {
 	var a address
-	fixed := len(a.kernel) + len(a.socket) + 8
+	fixed := len(a.kernel) + len(a.socket) + 16
 	if len(b) < fixed || a.tcp.UnmarshalBinary(b[fixed:]) != nil {
 		return a, fmt.Errorf("%w: %d bytes that are no address", errs.ErrCorrupt, len(b))
 	}
 	copy(a.socket[:], b[copy(a.kernel[:], b):])
-	a.cores = binary.LittleEndian.Uint64(b[fixed-8:])
+	a.cores, a.namespace = wire.Word(b[fixed-16:], 0), wire.Word(b[fixed-16:], 1)
 	return a, nil
 }
 
@@ -60,4 +63,13 @@ func kernelID() [8]byte {
 	}
 	sum := sha256.Sum256(id)
 	return [8]byte(sum[:])
+}
+
+// namespaceID tells one kernel's network namespaces apart. It is 0 if unknown.
+func namespaceID() uint64 {
+	var stat unix.Stat_t
+	if unix.Stat("/proc/self/ns/net", &stat) != nil {
+		return 0
+	}
+	return stat.Ino
 }

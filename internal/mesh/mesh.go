@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -116,7 +117,7 @@ func Listen(config Config) (*Mesh, error) {
 		config: config,
 		settings: fmt.Sprintf("size=%d transport=%s ring=%d lanes=%d %s",
 			config.Size, config.Transport, config.RingSize, config.Lanes, config.Settings),
-		self:     address{kernel: kernelID(), cores: cpu.Cores()},
+		self:     address{kernel: kernelID(), cores: cpu.Cores(), namespace: namespaceID()},
 		started:  make(chan struct{}),
 		peers:    map[int]*peer{},
 		services: map[string]func(int, *net.UnixConn){},
@@ -210,8 +211,28 @@ func (m *Mesh) Start(addresses [][]byte) error {
 			return fmt.Errorf("the address of rank %d: %w", rank, err)
 		}
 	}
+	if err := m.requireOneHost(parsed); err != nil {
+		return err
+	}
 	m.addresses = parsed
 	close(m.started)
+	return nil
+}
+
+// requireOneHost fails a job without TCP that spans hosts, on each of its ranks.
+// The ids can differ within a host, so they only pick the rank to try.
+func (m *Mesh) requireOneHost(addresses []address) error {
+	rank := slices.IndexFunc(addresses, func(a address) bool { return a.kernel != m.self.kernel || a.namespace != m.self.namespace })
+	if t := m.config.Transport; rank < 0 || t != Shm && t != Unix {
+		return nil
+	}
+	conn, err := m.reach(m.ctx, addresses[rank], forProbe)
+	if err == nil {
+		conn.Close()
+	} else if errors.Is(err, ErrNotLocal) {
+		return fmt.Errorf("%w: transport %s needs all ranks on one host and in one network namespace, but ranks %d and %d are not; "+
+			"set Config.Transport or GEX_TRANSPORT to auto, which uses TCP between hosts", errs.ErrConfig, m.config.Transport, m.config.Rank, rank)
+	}
 	return nil
 }
 

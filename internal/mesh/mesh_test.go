@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/atomic"
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 
 	"github.com/activemsg/activemsg/internal/auth"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -207,6 +208,23 @@ func TestOtherHostMeansTCP(t *testing.T) {
 	assert.Equal(t, []int{0}, local)
 }
 
+func TestOtherHostNeedsTCP(t *testing.T) {
+	for _, transport := range []string{Shm, Unix} {
+		t.Run(transport, func(t *testing.T) {
+			ranks, addresses := listenAll(t, 2, func(c *Config) { c.Transport = transport })
+			other := ranks[1].self
+			other.namespace++
+			require.NoError(t, ranks[0].requireOneHost([]address{ranks[0].self, other}), "its socket is in reach")
+
+			other.socket[0]++
+			addresses[1] = other.encode()
+			err := ranks[0].Start(addresses)
+			assert.ErrorIs(t, err, errs.ErrConfig)
+			assert.ErrorContains(t, err, "but ranks 0 and 1 are not; set Config.Transport or GEX_TRANSPORT to auto")
+		})
+	}
+}
+
 func TestSlowPeerIsAwaited(t *testing.T) {
 	ranks, addresses := listenAll(t, 2, nil)
 	require.NoError(t, ranks[0].Start(addresses))
@@ -297,6 +315,35 @@ func TestServicePassesFiles(t *testing.T) {
 	got, _ := io.ReadAll(r)
 	assert.Equal(t, "from 0", string(got))
 	ranks[1].Close() // with the service still reading
+}
+
+func TestFileLimitLosesOnlyTheDescriptor(t *testing.T) {
+	ranks := startAll(t, 2, nil)
+	served := make(chan *net.UnixConn)
+	ranks[1].Serve("files", func(_ int, c *net.UnixConn) { served <- c })
+	from, err := ranks[0].Open(t.Context(), 1, "files")
+	require.NoError(t, err)
+	defer from.Close()
+	to := <-served
+	defer to.Close()
+	file, err := os.Open(os.DevNull)
+	require.NoError(t, err)
+	defer file.Close()
+	require.NoError(t, errors.Join(SendFile(from, file), SendFile(from, file)))
+
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
+	_, lost := ReceiveFile(to)
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.ErrorIs(t, lost, errFilesLost)
+
+	received, err := ReceiveFile(to)
+	require.NoError(t, err)
+	defer received.Close()
+	flags, err := unix.FcntlInt(received.Fd(), unix.F_GETFD, 0)
+	require.NoError(t, err)
+	assert.Equal(t, unix.FD_CLOEXEC, flags)
 }
 
 func FuzzParsers(f *testing.F) {

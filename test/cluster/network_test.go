@@ -75,6 +75,17 @@ func TestAcrossHosts(t *testing.T) {
 	}
 }
 
+func TestLocalTransportAcrossHostsFailsJoin(t *testing.T) {
+	n := newNetwork(t, 2)
+	for _, transport := range []string{"shm", "unix"} {
+		for _, p := range n.startAll("join", "GEX_ADDR="+n.hosts[0].ip4+":7000", secret(), "GEX_TRANSPORT="+transport) {
+			out, err := p.finish()
+			assert.Error(t, err)
+			assert.Contains(t, out, "transport "+transport+" needs all ranks on one host")
+		}
+	}
+}
+
 func TestMissingHostIsNamed(t *testing.T) {
 	n := newNetwork(t, 3)
 	n.cutOff(1)

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	err := map[string]func(context.Context) error{
-		"exchange": exchange, "loopback": exchange, "abort": abort, "impatient": impatient, "survive": survive,
+		"exchange": exchange, "loopback": exchange, "abort": abort, "join": join, "impatient": impatient, "survive": survive,
 	}[os.Args[2]](ctx)
 	cancel()
 	if err != nil {
@@ -187,12 +187,16 @@ func abort(ctx context.Context) error {
 	return err
 }
 
-func impatient(ctx context.Context) error {
+func join(ctx context.Context) error {
 	rt, err := gex.New(gex.Config{})
 	if err != nil {
 		return err
 	}
+	return rt.Join(ctx)
+}
+
+func impatient(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	return rt.Join(ctx)
+	return join(ctx)
 }
