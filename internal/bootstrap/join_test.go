@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -353,5 +355,16 @@ func TestCustomBootstrap(t *testing.T) {
 			assert.ErrorIs(t, r.err, errs.ErrConfig)
 			assert.ErrorContains(t, r.err, fmt.Sprintf(`rank %d could not join: bad setting: the interface "nowhere0"`, culprit))
 		}
+	}
+}
+
+func TestInvitationKeepsToItsLimit(t *testing.T) {
+	for start, inv := range map[string]invitation{
+		`{"Addrs":["[fd00::1]:7000",`: {Addrs: slices.Repeat([]string{"[fd00::1]:7000"}, 99), Secret: "s"},
+		`{"Error":"é\u003c`:           {Error: strings.Repeat("é<", 999)},
+	} {
+		data := inv.encode()
+		assert.LessOrEqual(t, len(data), maxInvitation)
+		assert.Contains(t, string(data), start)
 	}
 }

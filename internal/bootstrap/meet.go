@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/activemsg/activemsg/internal/errs"
@@ -23,6 +24,22 @@ type invitation struct {
 	Error  string   `json:",omitempty"`
 }
 
+// encode keeps to maxInvitation by leaving out the last addresses, or the end
+// of the error.
+func (inv invitation) encode() []byte {
+	for {
+		data, _ := json.Marshal(inv) // strings always encode
+		switch {
+		case len(data) <= maxInvitation:
+			return data
+		case len(inv.Addrs) > 0:
+			inv.Addrs = inv.Addrs[:len(inv.Addrs)-1]
+		default:
+			inv.Error = strings.ToValidUTF8(inv.Error[:len(inv.Error)*7/8], "")
+		}
+	}
+}
+
 // open starts rank 0's listener and makes it known.
 func (r *round) open(ctx context.Context) (net.Listener, error) {
 	if r.carrier == nil {
@@ -31,14 +48,9 @@ func (r *round) open(ctx context.Context) (net.Listener, error) {
 	l, addrs, err := r.listenAnywhere(ctx)
 	inv := invitation{Addrs: addrs, Secret: rand.Text()}
 	if err != nil {
-		inv = invitation{Error: fmt.Sprintf("%.400s", err)}
+		inv = invitation{Error: err.Error()}
 	}
-	data, _ := json.Marshal(inv)
-	for len(data) > maxInvitation && len(inv.Addrs) > 1 {
-		inv.Addrs = inv.Addrs[:len(inv.Addrs)-1]
-		data, _ = json.Marshal(inv)
-	}
-	_, sendErr := r.carrier.Broadcast(ctx, data)
+	_, sendErr := r.carrier.Broadcast(ctx, inv.encode())
 	if err != nil {
 		return nil, fmt.Errorf("rank 0 could not join: %w", err)
 	}

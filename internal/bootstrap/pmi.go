@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,7 +19,13 @@ import (
 )
 
 const (
-	maxPMILine      = 4 << 10
+	maxPMILine = 4 << 10
+	// Bounds on a value with its final NUL. The least is what MPICH recommends
+	// that any launcher allow. Slurm loses a request of over 1023 bytes in all,
+	// whatever it says, so the greatest leaves room for a store's name of 255.
+	leastPMIValue, greatestPMIValue = 64, 720
+	// continued ends each piece of a value but the last. It is not in base64.
+	continued       = "."
 	finalizeTimeout = 10 * time.Second
 )
 
@@ -31,6 +38,7 @@ type pmi struct {
 	rank, size int
 	fd         int
 	store      string // the job's key-value space; empty before init
+	pieceSize  int
 	broadcasts int
 	broken     error // once a reply is missed, later ones cannot be matched to requests
 }
@@ -38,17 +46,15 @@ type pmi struct {
 func (p *pmi) Rank() int { return p.rank }
 func (p *pmi) Size() int { return p.size }
 
-// Broadcast uses one key, since an invitation in base64 stays below the length
-// at which Hydra and Slurm silently lose a value.
+// Broadcast sends data as base64, in pieces: launchers cut a value that is too
+// long, or lose it, and report success.
 func (p *pmi) Broadcast(ctx context.Context, data []byte) ([]byte, error) {
 	if err := p.start(ctx); err != nil {
 		return nil, err
 	}
 	p.broadcasts++
-	key := fmt.Sprint("gex-", p.broadcasts)
 	if p.rank == 0 {
-		put := fmt.Sprintf("put kvsname=%s key=%s value=%s", p.store, key, base64.RawURLEncoding.EncodeToString(data))
-		if _, err := p.call(ctx, put, "put_result"); err != nil {
+		if err := p.putPieces(ctx, base64.RawURLEncoding.EncodeToString(data)); err != nil {
 			return nil, err
 		}
 	}
@@ -61,11 +67,39 @@ func (p *pmi) Broadcast(ctx context.Context, data []byte) ([]byte, error) {
 	if p.rank == 0 {
 		return data, nil
 	}
-	value, err := p.get(ctx, key)
+	text, err := p.getPieces(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return base64.RawURLEncoding.DecodeString(value)
+	return base64.RawURLEncoding.DecodeString(text)
+}
+
+// key is new for each piece, since PMI forbids putting one twice.
+func (p *pmi) key(piece int) string { return fmt.Sprintf("gex-%d-%d", p.broadcasts, piece) }
+
+func (p *pmi) putPieces(ctx context.Context, text string) error {
+	for i := 0; text != ""; i++ {
+		piece := text[:min(len(text), p.pieceSize)]
+		if text = text[len(piece):]; text != "" {
+			piece += continued
+		}
+		if _, err := p.call(ctx, fmt.Sprintf("put kvsname=%s key=%s value=%s", p.store, p.key(i), piece), "put_result"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pmi) getPieces(ctx context.Context) (text string, _ error) {
+	for i, more := 0, true; more; i++ {
+		piece, err := p.get(ctx, p.key(i))
+		if err != nil {
+			return "", err
+		}
+		piece, more = strings.CutSuffix(piece, continued)
+		text += piece
+	}
+	return text, nil
 }
 
 // oneHostMapping matches blocks of (first node, nodes, ranks per node) that all
@@ -89,6 +123,12 @@ func (p *pmi) start(ctx context.Context) error {
 		return fmt.Errorf("%w (under PMI a process can join only one job)", err)
 	}
 	unix.CloseOnExec(p.fd)
+	maxes, err := p.call(ctx, "get_maxes", "maxes")
+	if err != nil {
+		return err
+	}
+	limit, _ := strconv.Atoi(maxes["vallen_max"]) // it is optional
+	p.pieceSize = min(max(limit, leastPMIValue), greatestPMIValue) - 1 - len(continued)
 	reply, err := p.call(ctx, "get_my_kvsname", "my_kvsname")
 	p.store = reply["kvsname"]
 	return err

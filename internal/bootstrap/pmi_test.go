@@ -22,6 +22,7 @@ import (
 // fakeLauncher answers as Hydra does for a job on one host.
 type fakeLauncher struct {
 	size      int
+	valueMax  int // with its NUL
 	finalized atomic.Int32
 
 	mu      sync.Mutex
@@ -49,8 +50,10 @@ func (f *fakeLauncher) serve(conn *os.File) {
 			fmt.Fprintln(conn, "cmd=response_to_init pmi_version=1 rc=0")
 		case "get_my_kvsname":
 			fmt.Fprintln(conn, "kvsname=K cmd=my_kvsname")
+		case "get_maxes":
+			fmt.Fprintf(conn, "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=%d\n", f.valueMax)
 		case "put":
-			f.store[field("key")] = field("value")
+			f.store[field("key")] = fmt.Sprintf("%.*s", f.valueMax-1, field("value"))
 			fmt.Fprintln(conn, "cmd=put_result rc=0 msg=success")
 		case "get":
 			fmt.Fprintln(conn, "cmd=get_result rc=0 value="+f.store[field("key")])
@@ -70,7 +73,7 @@ func (f *fakeLauncher) serve(conn *os.File) {
 }
 
 func newFakeLauncher(size int) *fakeLauncher {
-	return &fakeLauncher{size: size, store: map[string]string{"PMI_process_mapping": "(vector,(0,1,1))"}}
+	return &fakeLauncher{size: size, valueMax: 1024, store: map[string]string{"PMI_process_mapping": "(vector,(0,1,1))"}}
 }
 
 func TestPMI(t *testing.T) {
@@ -86,6 +89,26 @@ func TestPMI(t *testing.T) {
 	}
 	assert.EqualValues(t, 3, f.finalized.Load())
 	assert.ErrorContains(t, start(t.Context(), jobs[1], nil)().err, "only one job")
+}
+
+func TestPMIKeepsToTheLengthOfAValue(t *testing.T) {
+	for _, valueMax := range []int{64, 100, 1024} {
+		f := newFakeLauncher(2)
+		f.valueMax = valueMax
+		root, other := f.job(t, 0).pmi, f.job(t, 1).pmi
+		for _, size := range []int{1, 46, 47, 93, maxInvitation} {
+			want := bytes.Repeat([]byte{0xfb}, size)
+			var sending sync.WaitGroup
+			sending.Go(func() {
+				_, err := root.Broadcast(t.Context(), want)
+				assert.NoError(t, err)
+			})
+			got, err := other.Broadcast(t.Context(), nil)
+			sending.Wait()
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+		}
+	}
 }
 
 func TestPMIDeadline(t *testing.T) {
