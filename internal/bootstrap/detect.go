@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 
@@ -16,7 +17,10 @@ import (
 	"github.com/activemsg/activemsg/internal/notice"
 )
 
-const maxSecretFile = 64 << 10
+const (
+	maxSecretFile = 64 << 10
+	maxUnixName   = 107 // sun_path without the byte that marks it abstract
+)
 
 // A launcher is known by a variable that it alone sets.
 type launcher struct{ name, mark, rank, size string }
@@ -149,6 +153,9 @@ func (j *Job) findAddr(o Options, env environment) error {
 			j.Rank, j.Size, j.Launcher, hint))
 	}
 	if network(j.addr) == "unix" {
+		if runtime.GOOS != "linux" || len(j.addr) > 1+maxUnixName {
+			return badSetting(fmt.Sprintf("%s is %q: a name after @ needs Linux and has at most %d bytes; or give rank 0's host and a port", name, j.addr, maxUnixName))
+		}
 		return nil
 	}
 	host, port, err := net.SplitHostPort(j.addr)

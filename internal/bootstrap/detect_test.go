@@ -77,6 +77,18 @@ func TestDetectNamesTheBadVariable(t *testing.T) {
 	}
 }
 
+func TestLongestAbstractName(t *testing.T) {
+	o := localOptions(t, 2)
+	if network(o.Addr) == "unix" {
+		o.Addr += strings.Repeat("x", 1+maxUnixName-len(o.Addr))
+		requireJoined(t, joinAll(t.Context(), newJobs(t, o), nil))
+	}
+	o.Addr = "@" + strings.Repeat("x", maxUnixName+1)
+	_, err := detect(o, noEnv)
+	assert.ErrorIs(t, err, errs.ErrConfig)
+	assert.ErrorContains(t, err, "at most 107 bytes")
+}
+
 func TestSecretFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "secret")
 	require.NoError(t, os.WriteFile(path, []byte("open sesame\r\n"), 0o600))
