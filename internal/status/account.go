@@ -36,12 +36,15 @@ var (
 	runs  = verb{"runs", "run"}
 )
 
+// ofEach makes a reason that was written of one rank fit several.
+var ofEach = strings.NewReplacer("gone: it ", "gone: each ", "gone: its ", "gone: each one's ")
+
 func (c clause) predicate() string {
-	text := c.verb.one
+	text := c.verb.one + " " + c.rest
 	if len(c.ranks) > 1 {
-		text = c.verb.many
+		text = c.verb.many + " " + ofEach.Replace(c.rest)
 	}
-	if text += " " + Printable(c.rest); c.least >= noticeable {
+	if text = Printable(text); c.least >= noticeable {
 		text += " (" + Span(c.least) + ")"
 	}
 	return text

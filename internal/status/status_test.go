@@ -73,6 +73,20 @@ func TestAccounts(t *testing.T) {
 	}
 }
 
+func TestReasonFitsSeveralRanks(t *testing.T) {
+	for why, want := range map[string]string{
+		"it exited with status 1":   "each exited with status 1",
+		"its process has exited":    "each one's process has exited",
+		"aborted: it ran out of it": "aborted: it ran out of it",
+	} {
+		v := NewView(4)
+		v.Absent[0] = Absence{Kind: Gone, Detail: ": " + why}
+		v.Absent[3] = v.Absent[0]
+		assert.Equal(t, "ranks 0, 3 are gone: "+want, v.Verdict())
+		assert.Equal(t, "rank 3 is gone: "+why, v.Describe([]int{3}))
+	}
+}
+
 func TestLongChainKeepsItsEnds(t *testing.T) {
 	v := NewView(50)
 	for rank := range 50 {
