@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"time"
 
 	"go.uber.org/atomic"
 
@@ -85,7 +86,10 @@ type Job struct {
 	gexrun      notice.Sender
 	log         *slog.Logger
 	fanout      int
-	dropped     atomic.Uint64
+	// grace is how long a rank whose context has ended still waits for the verdict,
+	// and how long a child that has been sent the verdict may take to hang up.
+	grace   time.Duration
+	dropped atomic.Uint64
 }
 
 // Join calls listen at most once and returns the cards of all ranks. It is all

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/activemsg/activemsg/internal/auth"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -49,6 +50,7 @@ func detect(o Options, env environment) (*Job, error) {
 		iface:       cmp.Or(o.Interface, env("GEX_INTERFACE")),
 		log:         cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 		fanout:      32,
+		grace:       time.Second,
 	}
 	if err := j.findPlace(o, env); err != nil {
 		return nil, err

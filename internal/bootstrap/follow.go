@@ -32,9 +32,9 @@ func (r *round) follow(ctx context.Context) (*Directory, error) {
 		return nil, err
 	}
 	defer conn.Close()
-	defer endLate(ctx, conn)()
+	n := r.newNode()
+	defer n.endLate(ctx, conn)()
 
-	n := newNode()
 	e := r.prepare(r.chooseIP(ipOf(conn.LocalAddr())))
 	if e.Fault == nil && r.Size > r.fanout+1 {
 		e.Relay = r.relay(ctx, n, conn.LocalAddr().Network())
@@ -145,7 +145,7 @@ func (r *round) await(ctx context.Context, n *node, conn net.Conn, e *entry) mes
 		conn.Close()
 		conn = parent
 		defer conn.Close()
-		defer endLate(ctx, conn)()
+		defer n.endLate(ctx, conn)()
 	}
 
 	verdict := make(chan message, 1)

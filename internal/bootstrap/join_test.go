@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/activemsg/activemsg/internal/auth"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -30,21 +32,30 @@ func localOptions(t *testing.T, size int) Options {
 	return Options{Size: size, Addr: addr, Secret: []byte("secret")}
 }
 
+// freePort leaves a connection on the port. That keeps the system from giving
+// it to another process, and does not keep a listener from binding it.
 func freePort(t *testing.T, host string) string {
 	l, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
 		t.Skip("no such loopback address here: ", err)
 	}
 	defer l.Close()
+	dialled, err := net.Dial("tcp", l.Addr().String())
+	require.NoError(t, err)
+	t.Cleanup(func() { dialled.Close() })
+	accepted, err := l.Accept()
+	require.NoError(t, err)
+	t.Cleanup(func() { accepted.Close() })
 	return l.Addr().String()
 }
 
-// newJob has a narrow tree, so that a few ranks make it deep.
+// newJob has a narrow tree, so that a few ranks make it deep, and waits for a
+// verdict however busy the host is.
 func newJob(t *testing.T, o Options, rank int) *Job {
 	o.Rank = rank
 	j, err := detect(o, noEnv)
 	require.NoError(t, err)
-	j.fanout = 2
+	j.fanout, j.grace = 2, time.Hour
 	return j
 }
 
@@ -248,6 +259,27 @@ func TestRankZeroNeverComes(t *testing.T) {
 	err := start(ctx, newJob(t, localOptions(t, 2), 1), nil)().err
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, err, "rank 0 never came")
+}
+
+func TestRankZeroFallsSilent(t *testing.T) {
+	o, deadline := localOptions(t, 2), newExpiring()
+	l, err := listenAt(t.Context(), o.Addr)
+	require.NoError(t, err)
+	j := newJob(t, o, 1)
+	j.grace = time.Millisecond
+	silent := auth.Acceptor{Credentials: j.credentials, Hello: make([]byte, 16), Admit: func(conn net.Conn, _ []byte) {
+		defer conn.Close()
+		_, err := readMessage(conn, maxUpward)
+		assert.NoError(t, err)
+		close(deadline.expired)
+		_, _ = io.Copy(io.Discard, conn)
+	}}
+	var serving sync.WaitGroup
+	t.Cleanup(serving.Wait)
+	serving.Go(func() { silent.Serve(t.Context(), l) })
+	err = start(deadline, j, nil)().err
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorContains(t, err, "rank 0 does not answer")
 }
 
 func TestRankDiesWhileJoining(t *testing.T) {

@@ -39,7 +39,7 @@ func (r *round) lead(ctx context.Context) (*Directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	roll := &roll{round: r, node: newNode(), full: make(chan struct{}),
+	roll := &roll{round: r, node: r.newNode(), full: make(chan struct{}),
 		entries: make([]*entry, r.Size), profiles: map[string][]byte{}, reached: map[netip.Addr]int{}}
 	acceptor := r.acceptor(func(conn net.Conn, _ []byte) { roll.admit(ctx, conn) })
 	acceptor.Reject = roll.reject

@@ -11,13 +11,10 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// grace is how long a rank whose context has ended still waits for the verdict,
-// and how long a child that has been sent the verdict may take to hang up.
-const grace = time.Second
-
 // A node is one rank's part in the tree: it passes its children's faults up
 // and the verdict down.
 type node struct {
+	grace  time.Duration
 	faults chan *fault // holds the first fault from below
 
 	stop    context.CancelFunc
@@ -28,8 +25,8 @@ type node struct {
 	verdict []byte // encoded; set before decided is closed
 }
 
-func newNode() *node {
-	return &node{faults: make(chan *fault, 1), decided: make(chan struct{})}
+func (r *round) newNode() *node {
+	return &node{grace: r.grace, faults: make(chan *fault, 1), decided: make(chan struct{})}
 }
 
 // serve accepts connections on l until the verdict.
@@ -62,7 +59,7 @@ func (n *node) decide(verdict []byte) {
 // Each of its messages goes to handle, which may return a reply. It reports
 // whether the rank hung up before the verdict.
 func (n *node) attend(ctx context.Context, conn net.Conn, handle func(message) *message) (left bool) {
-	defer endLate(ctx, conn)()
+	defer n.endLate(ctx, conn)()
 	inbox := make(chan message)
 	go func() {
 		defer close(inbox)
@@ -77,7 +74,7 @@ func (n *node) attend(ctx context.Context, conn net.Conn, handle func(message) *
 	defer func() {
 		// Closing with bytes unread would reset the connection, and could
 		// destroy the verdict on its way.
-		_ = conn.SetReadDeadline(time.Now().Add(grace))
+		_ = conn.SetReadDeadline(time.Now().Add(n.grace))
 		for range inbox {
 		}
 		conn.Close()
@@ -99,8 +96,8 @@ func (n *node) attend(ctx context.Context, conn net.Conn, handle func(message) *
 }
 
 // endLate makes conn's reads and writes fail a little after ctx ends.
-func endLate(ctx context.Context, conn net.Conn) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(grace)) })
+func (n *node) endLate(ctx context.Context, conn net.Conn) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(n.grace)) })
 }
 
 func departure(rank int) *fault {

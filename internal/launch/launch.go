@@ -46,6 +46,8 @@ type Options struct {
 	// Adopt makes this process the heir of the ranks' orphans, to kill even those
 	// that left their process group. It must then start no other children.
 	Adopt bool
+
+	termTime time.Duration // from SIGTERM to SIGKILL; Grace unless a test sets it
 }
 
 // Job is a running job. Its methods may be called from any goroutine.

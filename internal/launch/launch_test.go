@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,9 +32,8 @@ func TestSignalOneRank(t *testing.T) {
 }
 
 func TestRankThatIgnoresTermIsKilled(t *testing.T) {
-	t.Parallel()
 	r, w := io.Pipe()
-	job, err := Start(Options{Ranks: 1, Command: []string{"sh", "-c", `trap "" TERM; echo; exec sleep 600`},
+	job, err := Start(Options{Ranks: 1, Command: []string{"sh", "-c", `trap "" TERM; echo; exec sleep 600`}, termTime: 50 * time.Millisecond,
 		Output: func(int) (io.Writer, io.Writer) { return w, io.Discard }})
 	require.NoError(t, err)
 	_, err = r.Read(make([]byte, 1))

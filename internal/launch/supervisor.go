@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -119,6 +120,6 @@ func (s *supervisor) end(reason error) {
 	if s.reason = reason; s.history.alive > 0 {
 		s.SignalAll(syscall.SIGTERM)
 		s.SignalAll(syscall.SIGCONT)
-		s.kill = time.After(Grace)
+		s.kill = time.After(cmp.Or(s.options.termTime, Grace))
 	}
 }

@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"io"
 	"net"
 	"os"
@@ -38,19 +39,38 @@ func TestSurvey(t *testing.T) {
 		require.NoError(t, err)
 		return slices.DeleteFunc(places, func(p Place) bool { return p.Job != name })
 	}
-	answering, err := Serve(NewPlace(name, 0, 4), func(q Question) Answer {
+	answer := func(q Question) Answer {
 		return Answer{Status: &status.Rank{Program: string(q), Down: map[int]string{2: "it aborted"}}}
+	}
+	answering, err := Serve(NewPlace(name, 0, 4), answer)
+	require.NoError(t, err)
+	jobs := Survey(t.Context(), mine(), ForStats, time.Minute)
+	require.Len(t, jobs, 1)
+	assert.Equal(t, string(ForStats), jobs[0].Program())
+	assert.Equal(t, "is gone: it aborted", jobs[0].View.Doing(2))
+	assert.Contains(t, jobs[0].View.Doing(3), "is not found")
+	answering.Close()
+
+	// Time runs out once rank 0's answer has been taken.
+	ctx, expire := context.WithCancel(t.Context())
+	defer expire()
+	answering, err = listen(NewPlace(name, 0, 4).Addr(), os.Geteuid(), func(c net.Conn) {
+		_, _ = c.Read(make([]byte, 1))
+		assert.NoError(t, json.NewEncoder(c).Encode(answer(ForStatus)))
+		_, _ = io.Copy(io.Discard, c)
+		expire()
 	})
 	require.NoError(t, err)
 	silent, err := listen(NewPlace(name, 1, 4).Addr(), os.Geteuid(), func(c net.Conn) { _, _ = io.Copy(io.Discard, c) })
 	require.NoError(t, err)
-
-	jobs := Survey(context.Background(), mine(), ForStats, time.Second)
+	jobs = Survey(ctx, mine(), ForStatus, time.Minute)
 	require.Len(t, jobs, 1)
-	assert.Equal(t, string(ForStats), jobs[0].Program())
+	assert.Equal(t, string(ForStatus), jobs[0].Program())
 	assert.Contains(t, jobs[0].View.Doing(1), "does not answer")
-	assert.Equal(t, "is gone: it aborted", jobs[0].View.Doing(2))
-	assert.Contains(t, jobs[0].View.Doing(3), "is not found")
+
+	jobs = Survey(t.Context(), mine()[1:], ForStatus, time.Nanosecond)
+	require.Len(t, jobs, 1)
+	assert.Contains(t, jobs[0].View.Doing(1), "does not answer")
 
 	stale := mine()
 	answering.Close()

@@ -76,8 +76,8 @@ func TestFreeDuringAccesses(t *testing.T) {
 			done.Go(func() {
 				started.Done()
 				for range 2000 {
-					if mem, err := seg.Pin(s.Ref(), Write); err == nil {
-						mem[i]++
+					if seg.TryPin(s.Ref(), Write) {
+						seg.At(s.Ref())[i]++
 						seg.Unpin()
 					}
 				}
