@@ -36,7 +36,7 @@ func (rt *Runtime) Alloc(size int, options ...SegmentOption) (*Segment, error) {
 // serves. Exposing the same slice again gives the same Ref, which stays good
 // until Free has been called as many times.
 func (rt *Runtime) Expose(buf []byte, options ...SegmentOption) (*Segment, error) {
-	inner, err := rt.memory.Register(buf, slices.Contains(options, ReadOnly()))
+	inner, err := rt.memory.Expose(buf, slices.Contains(options, ReadOnly()))
 	if err != nil {
 		return nil, errs.Failed("Expose", err)
 	}

@@ -24,14 +24,14 @@ type Step string
 // The steps, in order. An allocation that fails one of the first four falls
 // back on StepReserve, and peers then reach it through its owner.
 const (
-	StepCreate   Step = "create the segment's file"
-	StepSize     Step = "size the segment's file"
-	StepMap      Step = "map the segment"
-	StepSeal     Step = "seal the segment's file"
-	StepReserve  Step = "reserve the segment's memory"
-	StepRegister Step = "register the segment"
-	StepInspect  Step = "inspect the peer's segment"
-	StepAttach   Step = "map the peer's segment"
+	StepCreate  Step = "create the segment's file"
+	StepSize    Step = "size the segment's file"
+	StepMap     Step = "map the segment"
+	StepSeal    Step = "seal the segment's file"
+	StepReserve Step = "reserve the segment's memory"
+	StepPublish Step = "publish the segment"
+	StepInspect Step = "inspect the peer's segment"
+	StepAttach  Step = "map the peer's segment"
 )
 
 // Faults lets a test fail a step. It may be nil.

@@ -144,10 +144,10 @@ func TestEveryStepCanFail(t *testing.T) {
 		require.ErrorIs(t, err, errs.ErrNoMemory)
 		require.ErrorIs(t, err, cause)
 	}
-	failing = map[Step]bool{StepRegister: true}
+	failing = map[Step]bool{StepPublish: true}
 	_, err := table.Alloc(10, false)
 	require.ErrorIs(t, err, cause)
-	_, err = table.Register(make([]byte, 1), false)
+	_, err = table.Expose(make([]byte, 1), false)
 	require.ErrorIs(t, err, cause)
 	require.Empty(t, table.List())
 	require.Zero(t, held(t))

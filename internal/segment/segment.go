@@ -27,7 +27,7 @@ const (
 	Write Access = true
 )
 
-// A Segment is an allocation, a registered slice, or a mapping of a peer's
+// A Segment is an allocation, an exposed slice, or a mapping of a peer's
 // allocation.
 //
 // Its memory is touched only between Pin and Unpin. retire refuses new pins,
@@ -40,8 +40,8 @@ type Segment struct {
 	whole   Ref
 	data    []byte
 	live    *mapped.Uint64 // a mapping's view of the owner's header; nil at the owner
-	backing backing        // zero for a registered slice
-	holds   int            // registrations not yet freed; guarded by the Table
+	backing backing        // zero for an exposed slice
+	holds   int            // calls of Alloc or Expose not yet freed; guarded by the Table
 
 	state    atomic.Int64 // pins*onePin + retired
 	released atomic.Bool
@@ -58,12 +58,12 @@ func (s *Segment) Ref() Ref { return s.whole }
 // Bytes returns the owner's view, which stays harmless after Free.
 func (s *Segment) Bytes() []byte { return s.data }
 
-// Registered reports whether the memory is a slice of the program's.
-func (s *Segment) Registered() bool { return s.backing.mem == nil }
+// Exposed reports whether the memory is a slice of the program's.
+func (s *Segment) Exposed() bool { return s.backing.mem == nil }
 
 // File returns what a peer needs to map a pinned segment, or why it cannot.
 func (s *Segment) File() (*os.File, error) {
-	if s.Registered() {
+	if s.Exposed() {
 		return nil, errors.New("it is an exposed slice; use Alloc for memory that peers can map")
 	}
 	return s.backing.file, s.backing.unshared
@@ -116,7 +116,7 @@ func (s *Segment) Pins() int { return int(s.state.Load() / onePin) }
 // retire is called once, by whoever took s out of its table.
 func (s *Segment) retire() {
 	s.state.Add(onePin + retired)
-	if s.live == nil && !s.Registered() {
+	if s.live == nil && !s.Exposed() {
 		s.backing.liveWord().Store(0)
 	}
 	s.Unpin()
@@ -125,7 +125,7 @@ func (s *Segment) retire() {
 // release can be reached twice, since a refused Pin counts for a moment.
 func (s *Segment) release() {
 	switch {
-	case s.released.Swap(true), s.Registered():
+	case s.released.Swap(true), s.Exposed():
 	case s.live != nil:
 		s.backing.unmap() // no view of a peer's segment ever reaches the program
 	default:

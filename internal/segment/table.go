@@ -16,15 +16,15 @@ type Table struct {
 	rank   int32
 	faults Faults
 
-	mu         sync.Mutex
-	used       int   // slots ever used
-	vacant     []int // those of them that are free
-	registered map[registration]*Segment
-	closed     bool
+	mu      sync.Mutex
+	used    int   // slots ever used
+	vacant  []int // those of them that are free
+	exposed map[exposure]*Segment
+	closed  bool
 }
 
-// registration is what makes two calls of Register the same.
-type registration struct {
+// exposure is what makes two calls of Expose the same.
+type exposure struct {
 	first    *byte
 	size     int
 	readOnly bool
@@ -32,7 +32,7 @@ type registration struct {
 
 // NewTable returns an empty table for a rank.
 func NewTable(rank int, faults Faults) *Table {
-	return &Table{rank: int32(rank), faults: faults, registered: map[registration]*Segment{}}
+	return &Table{rank: int32(rank), faults: faults, exposed: map[exposure]*Segment{}}
 }
 
 // Alloc makes a segment of zeros, whose pages cost nothing until touched.
@@ -62,13 +62,13 @@ func (t *Table) Alloc(size int, readOnly bool) (*Segment, error) {
 	return s, nil
 }
 
-// Register makes a segment of buf. Registering it again returns the same
+// Expose makes a segment of buf. Exposing it again returns the same
 // segment, which then needs one more Free.
-func (t *Table) Register(buf []byte, readOnly bool) (*Segment, error) {
-	key := registration{unsafe.SliceData(buf), len(buf), readOnly}
+func (t *Table) Expose(buf []byte, readOnly bool) (*Segment, error) {
+	key := exposure{unsafe.SliceData(buf), len(buf), readOnly}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s := t.registered[key]; s != nil {
+	if s := t.exposed[key]; s != nil {
 		s.holds++
 		return s, nil
 	}
@@ -76,7 +76,7 @@ func (t *Table) Register(buf []byte, readOnly bool) (*Segment, error) {
 	if err := t.publishLocked(s); err != nil {
 		return nil, err
 	}
-	t.registered[key] = s
+	t.exposed[key] = s
 	return s, nil
 }
 
@@ -118,7 +118,7 @@ func (t *Table) publishLocked(s *Segment) error {
 	if t.closed {
 		return errs.ErrClosed
 	}
-	return t.faults.Do(StepRegister, func() error {
+	return t.faults.Do(StepPublish, func() error {
 		slot := t.used
 		switch n := len(t.vacant); {
 		case n > 0:
@@ -134,7 +134,7 @@ func (t *Table) publishLocked(s *Segment) error {
 	})
 }
 
-// Free undoes one Alloc or Register, and reports whether that ended the
+// Free undoes one Alloc or Expose, and reports whether that ended the
 // segment. It waits for nothing: the last Unpin gives the memory back.
 func (t *Table) Free(s *Segment) (ended bool, err error) {
 	t.mu.Lock()
@@ -145,8 +145,8 @@ func (t *Table) Free(s *Segment) (ended bool, err error) {
 	if s.holds--; s.holds > 0 || t.closed {
 		return false, nil
 	}
-	if key := (registration{unsafe.SliceData(s.data), len(s.data), s.whole.ReadOnly()}); t.registered[key] == s {
-		delete(t.registered, key)
+	if key := (exposure{unsafe.SliceData(s.data), len(s.data), s.whole.ReadOnly()}); t.exposed[key] == s {
+		delete(t.exposed, key)
 	}
 	t.replace(s.whole.Slot(), nil)
 	t.vacant = append(t.vacant, s.whole.Slot())
@@ -169,6 +169,6 @@ func (t *Table) Close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.closed = true
-	clear(t.registered)
+	clear(t.exposed)
 	t.clear()
 }

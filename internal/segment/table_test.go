@@ -85,12 +85,12 @@ func TestMemoryOutlivesFreeUntilUnpinned(t *testing.T) {
 	require.ErrorIs(t, err, errs.ErrStaleReference)
 }
 
-func TestRegistrationsAreCounted(t *testing.T) {
+func TestExposuresAreCounted(t *testing.T) {
 	table := newTable(t, nil)
 	buf := make([]byte, 64)
-	s, err := table.Register(buf, false)
+	s, err := table.Expose(buf, false)
 	require.NoError(t, err)
-	again, err := table.Register(buf, false)
+	again, err := table.Expose(buf, false)
 	require.NoError(t, err)
 	require.Same(t, s, again)
 
@@ -103,7 +103,7 @@ func TestRegistrationsAreCounted(t *testing.T) {
 	_, err = table.Free(s)
 	require.ErrorIs(t, err, errs.ErrStaleReference)
 
-	later, err := table.Register(buf, false)
+	later, err := table.Expose(buf, false)
 	require.NoError(t, err)
 	require.NotEqual(t, s.Ref().Key, later.Ref().Key)
 }

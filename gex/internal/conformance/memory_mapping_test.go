@@ -126,7 +126,7 @@ func TestCollectiveAllocationIsAllOrNothing(t *testing.T) {
 		}
 		failsEverywhere(math.MaxInt, gex.ErrNoMemory)
 		failsEverywhere(-1, gex.ErrInvalid)
-		r.b.failing.Store(string(segment.StepRegister))
+		r.b.failing.Store(string(segment.StepPublish))
 		failsEverywhere(8, nil)
 		require.ErrorIs(r, errorOf(r.b.Expose(make([]byte, 1))), errStepFailed)
 		r.b.failing.Store("")

@@ -46,7 +46,7 @@ func FuzzRecords(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, kind uint8, bulk bool, body []byte) {
 		m, mem := alone(t), make([]byte, 4*size)
-		s, err := m.Register(mem[size:2*size], false)
+		s, err := m.Expose(mem[size:2*size], false)
 		require.NoError(t, err)
 		o := m.newOp("a get", 0) // it has id 1, and asks nobody
 		o.get = &get{size: 8, missing: 8, marks: []gather.Cursor{gather.Slice(mem[2*size:][:8])}}

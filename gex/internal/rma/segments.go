@@ -28,15 +28,15 @@ func (m *Memory) Alloc(size int, readOnly bool) (*segment.Segment, error) {
 	return s, nil
 }
 
-// Register makes a segment of buf, or counts one more use of it.
-func (m *Memory) Register(buf []byte, readOnly bool) (*segment.Segment, error) {
+// Expose makes a segment of buf, or counts one more use of it.
+func (m *Memory) Expose(buf []byte, readOnly bool) (*segment.Segment, error) {
 	if m.e.Context.Err() != nil {
 		return nil, errs.ErrClosed
 	}
-	return m.table.Register(buf, readOnly)
+	return m.table.Expose(buf, readOnly)
 }
 
-// Free undoes one Alloc or Register. It waits for no peer.
+// Free undoes one Alloc or Expose. It waits for no peer.
 func (m *Memory) Free(s *segment.Segment) error {
 	ended, err := m.table.Free(s)
 	if !ended {
@@ -53,14 +53,14 @@ func (m *Memory) Free(s *segment.Segment) error {
 	return nil
 }
 
-// drain ends the gets that a retired segment is serving. A registered slice
+// drain ends the gets that a retired segment is serving. An exposed slice
 // goes back to the program, so it also sits out the copies that are under way;
 // no other pin on a slice lasts longer than one.
 func (m *Memory) drain(s *segment.Segment) {
 	if s.Pins() > 0 {
 		m.cancelReplies(s.Ref().Stale(), func(r *reply) bool { return r.segment == s })
 	}
-	for s.Registered() && s.Pins() > 0 {
+	for s.Exposed() && s.Pins() > 0 {
 		runtime.Gosched()
 	}
 }
@@ -76,7 +76,7 @@ func (m *Memory) resolve(reference []byte) (payload []byte, release func(), err 
 	if err != nil {
 		return nil, nil, err
 	}
-	if s.Registered() {
+	if s.Exposed() {
 		s.Unpin() // the collector keeps it, and the handler may want to free it
 	}
 	return payload, s.Unpinner, nil
