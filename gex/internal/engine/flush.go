@@ -21,7 +21,7 @@ func (e *Engine) Flush(ctx context.Context, ranks []int) error {
 	}
 	if len(ranks) == 0 {
 		for rank, p := range e.peers {
-			if p.down.Load() == nil && (p.dialled.Load() || !p.out.Drained()) {
+			if p.inTouch() {
 				ranks = append(ranks, rank)
 			}
 		}
@@ -39,7 +39,7 @@ func (e *Engine) Flush(ctx context.Context, ranks []int) error {
 	}
 	var failed error
 	for _, rank := range ranks {
-		err := e.flush(ctx, e.Peer(rank))
+		err := e.flush(ctx, e.peers[rank])
 		for i := 0; err == nil && i < len(e.flushes); i++ {
 			err = e.flushes[i](ctx, rank)
 		}
@@ -48,19 +48,39 @@ func (e *Engine) Flush(ctx context.Context, ranks []int) error {
 	return failed
 }
 
-func (e *Engine) flush(ctx context.Context, p *xmit.Peer) error {
-	if !p.Drained() {
-		m := new(marks)
-		p.Mark(func() xmit.Framer {
-			m.left.Inc()
-			return m
-		})
-		why := poller.Reason{What: "credit or room to flush", Rank: p.Rank}
-		if err := e.Wait(ctx, &m.passed, why, func() bool { return m.left.Load() == 0 }); err != nil {
+// flush waits until what is queued for p now is with the link. A peer has one
+// set of marks at a time, which its callers share, so that those who give up on
+// a stalled peer leave nothing to pile up.
+func (e *Engine) flush(ctx context.Context, p *peer) error {
+	if p.out.Drained() {
+		return p.out.Err()
+	}
+	earlier := p.marks.Load() // which may lie ahead of the caller's messages
+	if earlier != nil {
+		if err := e.awaitMarks(ctx, p, earlier); err != nil {
 			return err
 		}
 	}
-	return p.Err()
+	m := new(marks)
+	m.left.Store(1) // until all are placed
+	if p.marks.CompareAndSwap(earlier, m) {
+		p.out.Mark(func() xmit.Framer {
+			m.left.Inc()
+			return m
+		})
+		m.Done(0, nil)
+	} else {
+		m = p.marks.Load()
+	}
+	if err := e.awaitMarks(ctx, p, m); err != nil {
+		return err
+	}
+	return p.out.Err()
+}
+
+func (e *Engine) awaitMarks(ctx context.Context, p *peer, m *marks) error {
+	why := poller.Reason{What: "credit or room to flush", Rank: p.out.Rank}
+	return e.Wait(ctx, &m.passed, why, func() bool { return m.left.Load() == 0 })
 }
 
 // marks counts the marks that are still in a peer's queues.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"time"
@@ -18,31 +19,54 @@ import (
 const joinTime = 5 * time.Minute
 
 // Join meets the other ranks and starts the engine. If they do not meet or do
-// not agree, nothing is left running and it can be called again.
+// not agree, nothing is left running and it can be called again. Once they have
+// met there is no way back, since the others may be at work: if ctx ends after
+// that, the engine runs, and the next call goes on from there.
 func (e *Engine) Join(ctx context.Context) error {
 	if _, timed := ctx.Deadline(); !timed {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, joinTime)
 		defer cancel()
 	}
-	err := e.start(ctx)
-	for i := 0; err == nil && i < len(e.joins); i++ {
-		if err = e.joins[i](ctx); err != nil {
-			_ = e.Leave(ctx, fmt.Errorf("%w, as its Join failed: %w", errs.ErrDeparted, err))
+	steps, err := e.claimJoin(ctx)
+	if err != nil {
+		return err
+	}
+	for i, step := range steps {
+		switch err := step(ctx); {
+		case err == nil:
+		case errors.Is(err, ctx.Err()):
+			e.lifecycle.Lock()
+			e.joins = steps[i:]
+			e.lifecycle.Unlock()
+			return err
+		default:
+			_ = e.Leave(ctx, fmt.Errorf("%w, as its Join failed: %w", errs.ErrDeparted, err)) // only a clean leave can fail
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// claimJoin starts the engine if need be, and hands the caller the steps that are left.
+func (e *Engine) claimJoin(ctx context.Context) (steps []func(context.Context) error, err error) {
+	e.lifecycle.Lock()
+	defer e.lifecycle.Unlock()
+	switch state := e.state.Load(); {
+	case state == closed:
+		err = errs.ErrClosed
+	case state == fresh:
+		err = e.start(ctx)
+	case len(e.joins) == 0:
+		err = fmt.Errorf("%w: the runtime has joined already", errs.ErrInvalid)
+	}
+	if err == nil {
+		steps, e.joins = e.joins, nil
+	}
+	return steps, err
 }
 
 func (e *Engine) start(ctx context.Context) error {
-	e.lifecycle.Lock()
-	defer e.lifecycle.Unlock()
-	switch e.state.Load() {
-	case joined:
-		return fmt.Errorf("%w: the runtime has joined already", errs.ErrInvalid)
-	case closed:
-		return errs.ErrClosed
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.Context, cancel)() // Leave does not wait for the other ranks to come

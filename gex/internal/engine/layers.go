@@ -54,7 +54,7 @@ func (e *Engine) OnBulk(kind wire.Kind, f BulkFunc) { e.bulks[kind] = f }
 func (e *Engine) OnStart(f func()) { e.starts = append(e.starts, f) }
 
 // OnJoin has f called as the last step of Join, when traffic flows. An error
-// fails Join and closes the engine.
+// fails Join and closes the engine; but after its context's, the next Join calls f again.
 func (e *Engine) OnJoin(f func(context.Context) error) { e.joins = append(e.joins, f) }
 
 // OnDown has f called once for each peer that goes down, from any goroutine and

@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/activemsg/activemsg/internal/errs"
@@ -35,32 +35,67 @@ func (e *Engine) Leave(ctx context.Context, reason error) error {
 	if e.state.CompareAndSwap(fresh, closed) || e.state.Load() == closed {
 		return nil
 	}
-	var bye []byte
-	if reason != nil {
-		bye = errs.Append(nil, reason)
-		e.Job.Abort(reason.Error())
-	}
-
 	// Closing a socket with bytes unread resets it, and that could destroy what
-	// the peer has not read yet. So wait until each peer has hung up.
+	// the peer has not read yet. So every way out waits until each peer has hung up.
+	if reason == nil {
+		e.sayByes(nil)
+		if err := e.linger(ctx, cleanLinger); err != nil {
+			e.Log.Warn("gex: leaving before every peer has heard of it", "error", err)
+		}
+		e.teardown()
+		return e.Job.Leave()
+	}
+	e.Job.Abort(reason.Error())
+	if bye := AppendCause(nil, e.farewell(reason)); errors.Is(reason, errs.ErrDeparted) && ctx.Err() == nil {
+		e.depart(ctx, bye)
+	} else {
+		e.sayByes(bye)
+	}
+	_ = e.linger(context.WithoutCancel(ctx), abruptLinger) // the rest will see a hang-up
+	e.teardown()
+	return nil
+}
+
+// depart is sayByes that lets each peer's messages go first, for as long as it
+// lingers. A goodbye is a control record, and would overtake them.
+func (e *Engine) depart(ctx context.Context, bye []byte) {
+	var behind sync.WaitGroup
+	defer behind.Wait()
+	flushing, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for rank, p := range e.peers {
+		if rank != e.Rank && !p.out.Drained() {
+			p.toldBye.Store(true)
+			behind.Go(func() {
+				_ = e.flush(flushing, p) // what cannot leave is lost
+				p.postBye(bye)
+			})
+		}
+	}
+	e.sayByes(bye)
+	_ = e.linger(ctx, DepartureLinger-abruptLinger) // Leave lingers once more
+}
+
+// sayByes tells the peers that are in touch, and from now on those that link.
+func (e *Engine) sayByes(bye []byte) {
 	e.leaving.Store(&bye)
 	for _, p := range e.peers {
-		if p.dialled.Load() {
+		if p.inTouch() {
 			e.sayBye(p)
 		}
 	}
-	if reason != nil {
-		if e.linger(context.WithoutCancel(ctx), abruptLinger) != nil && errors.Is(reason, errs.ErrDeparted) && ctx.Err() == nil {
-			_ = e.linger(ctx, DepartureLinger-abruptLinger) // the rest will see a hang-up
-		}
-		e.teardown()
-		return nil
+}
+
+func (e *Engine) sayBye(p *peer) {
+	if bye := e.leaving.Load(); bye != nil && p.out.Rank != e.Rank && !p.toldBye.Swap(true) {
+		p.postBye(*bye)
 	}
-	if err := e.linger(ctx, cleanLinger); err != nil {
-		e.Log.Warn("gex: leaving before every peer has heard of it", "error", err)
-	}
-	e.teardown()
-	return e.Job.Leave()
+}
+
+// postBye writes on the caller's goroutine, since no other may run before the teardown.
+func (p *peer) postBye(bye []byte) {
+	p.out.Flush()
+	_ = p.out.Post(wire.NewHead(wire.Bye, 0), bye, nil, xmit.AtOnce) // a dead peer needs none
 }
 
 // linger waits until every peer that was told goodbye has hung up.
@@ -76,25 +111,6 @@ func (e *Engine) linger(ctx context.Context, limit time.Duration) error {
 	}()
 	return <-heard
 }
-
-func (e *Engine) sayBye(p *peer) {
-	if bye := e.leaving.Load(); bye != nil && p.out.Rank != e.Rank && !p.toldBye.Swap(true) {
-		_ = p.out.Post(wire.NewHead(wire.Bye, 0), *bye, nil, xmit.Now) // a dead peer needs none
-	}
-}
-
-// hearBye returns the cause with which a departed peer goes down.
-func hearBye(body []byte) error {
-	if len(body) == 0 {
-		return errLeftCleanly
-	}
-	return errs.Decode(body)
-}
-
-var errLeftCleanly = fmt.Errorf("it has closed and %w", errs.ErrDeparted)
-
-// LeftCleanly says whether err comes of a peer whose Close had quiesced.
-func LeftCleanly(err error) bool { return errors.Is(err, errLeftCleanly) }
 
 // teardown is the one way in which a started engine ends.
 func (e *Engine) teardown() {

@@ -20,7 +20,8 @@ import (
 type peer struct {
 	out       *xmit.Peer
 	dialled   atomic.Bool // by either side
-	toldBye   atomic.Bool
+	toldBye   atomic.Bool // or will be, behind its queue
+	marks     atomic.Pointer[marks]
 	path      atomic.Pointer[Path]
 	down      atomic.Pointer[errs.PeerError]
 	received  cpu.Word // messages and counted records, for quiescence
@@ -35,6 +36,11 @@ type peer struct {
 	// A replacement link is read only once the old one has said Switch.
 	replacement *receiver
 	switched    bool
+}
+
+// inTouch says whether the peer is up, and has a link or is about to get one.
+func (p *peer) inTouch() bool {
+	return p.down.Load() == nil && (p.dialled.Load() || !p.out.Drained())
 }
 
 // Path is how a peer is reached.
@@ -87,8 +93,8 @@ func (e *Engine) link(rank int, c mesh.Connection) {
 				p.replacement, r.held = r, true
 			}
 		}
+		p.path.Store(&Path{c.Transport, c.Why}) // first: once the peer hears from this rank, it counts on being linked
 		p.out.Attach(checksum, links...)
-		p.path.Store(&Path{c.Transport, c.Why})
 		e.sayBye(p)
 		e.Eased.Wake()
 	})

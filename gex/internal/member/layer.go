@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -33,8 +34,9 @@ func Attach(e *engine.Engine) *Layer {
 		}
 	})
 	// Join waits for the links, or a rank that closes at once could seem to have died.
+	start := sync.OnceValue(l.Start)
 	e.OnJoin(func(ctx context.Context) error {
-		for _, rank := range l.Start() {
+		for _, rank := range start() {
 			err := e.Wait(ctx, &e.Eased, poller.Reason{What: "a connection", Rank: rank}, func() bool {
 				state := e.State(rank)
 				return state.Transport != "" || state.Down != nil

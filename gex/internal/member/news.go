@@ -62,7 +62,7 @@ func (m *Member) hear(rank int, fate Fate, err error) {
 	if fate == Exited {
 		m.confirmExit(rank)
 	}
-	if fate != Exited || m.isDown(rank) || !m.network.Linked(rank) {
+	if fate != Exited || m.isDown(rank) || !m.network.Linked(rank) && !engine.OwesRecords(err, m.rank) {
 		m.condemn(fate, err, rank)
 	} else if !m.leaving[rank] {
 		// The link will say so too, after the rank's last records.

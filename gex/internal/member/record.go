@@ -5,13 +5,14 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // A record starts with its kind.
 const (
 	pingRecord     = iota
-	newsRecord     // rank, fate, error
+	newsRecord     // rank, fate, cause
 	readyRecord    // team, round
 	decisionRecord // team, round, votes that were lacking, bitmap of survivors
 )
@@ -25,7 +26,7 @@ const (
 var le = binary.LittleEndian
 
 func encodeNews(rank int, fate Fate, err error) []byte {
-	return errs.Append(append(le.AppendUint32([]byte{newsRecord}, uint32(rank)), byte(fate)), err)
+	return engine.AppendCause(append(le.AppendUint32([]byte{newsRecord}, uint32(rank)), byte(fate)), err)
 }
 
 func (id agreementID) encode(kind byte) []byte {
@@ -45,7 +46,7 @@ func (m *Member) Receive(from int, record []byte) error {
 	case is(pingRecord, 1):
 		return nil
 	case is(newsRecord, newsSize):
-		rank, fate, err := le.Uint32(record[1:]), Fate(record[5]), errs.Decode(record[newsSize:])
+		rank, fate, err := le.Uint32(record[1:]), Fate(record[5]), engine.DecodeCause(record[newsSize:])
 		if int(rank) == m.rank { // returned at once, ahead of the hang-up that follows it
 			return fmt.Errorf("%w: %s", errs.ErrExpelled, err.Error())
 		}

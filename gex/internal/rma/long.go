@@ -2,25 +2,21 @@ package rma
 
 import (
 	"context"
-	"sync"
-
-	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
-	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/internal/segment"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/poller"
-	"github.com/activemsg/activemsg/xmit"
 )
 
 // A strategy is a way to land a long message's payload before its header.
 type strategy int
 
 const (
-	// ordered: the payload goes just ahead of the header, in the pair's queue.
+	// ordered: the payload goes in the pair's queue, with the header or just ahead of it.
 	ordered strategy = iota
 	// putFirst: a put, by stores or over all lanes; the header follows its answer.
 	putFirst
@@ -33,6 +29,7 @@ const (
 const reverseGetFrom = 256 << 10
 
 // Long is a long message: a put, and then a message whose payload is the put's Ref.
+// A small one is only the message, and its bytes follow the Ref.
 type Long struct {
 	Transfer
 	Route *engine.Route
@@ -54,16 +51,17 @@ func (m *Memory) Send(ctx context.Context, l *Long, header []byte, watchers []co
 	n := notice{route: l.Route, to: to}
 	var head wire.Head
 	if len(watchers) > 0 {
-		n.pair, head, n.id, err = l.Route.Begin(ctx, to, segment.RefSize, watchers)
+		n.pair, head, n.id, err = l.Route.Begin(ctx, to, 0, watchers)
 	} else {
-		n.pair, head, err = l.Route.Pair(to, segment.RefSize)
+		n.pair, head, err = l.Route.Pair(to, 0)
 		err = l.Route.NotSent(to, err)
 	}
 	if err != nil {
 		return err
 	}
 	n.head = head.With(wire.Long)
-	if forced := m.e.Settings.Long; forced == "auto" || forced == "put" || m.owns(l.Remote.Ref) {
+	forced := m.e.Settings.Long
+	if forced == "auto" || forced == "put" || m.owns(l.Remote.Ref) {
 		if done, err := m.moveDirect(ctx, &l.Transfer); done {
 			m.count.long[putFirst].Inc()
 			if err == nil {
@@ -72,33 +70,25 @@ func (m *Memory) Send(ctx context.Context, l *Long, header []byte, watchers []co
 			return n.end(err)
 		}
 	}
+	if (forced == "auto" || forced == "ordered") && l.fitsInItsNotice() {
+		m.count.long[ordered].Inc()
+		m.count.sentPuts.Inc()
+		m.count.sentBytes.Add(uint64(l.Local.Len()))
+		return n.end(n.carry(ctx, header, &l.Transfer))
+	}
 	// Only a caller that can wait, and has no other way to hear, waits.
 	return m.sendServed(ctx, l, &heldNotice{notice: n}, header, len(watchers) == 0 && !m.e.MustNotWait())
 }
 
-// notice is the message that follows a payload.
-type notice struct {
-	route *engine.Route
-	pair  *xmit.Pair
-	head  wire.Head
-	to    int
-	id    completion.ID // 0 if it has no watchers
+// fillsRef says whether the destination is all of its Ref, in order.
+func (l *Long) fillsRef() bool {
+	return uint64(l.Local.Len()) == l.Remote.Ref.Len && len(l.Remote.Pieces) == 0
 }
 
-func (n *notice) send(ctx context.Context, header []byte, r segment.Ref) error {
-	var reference [segment.RefSize]byte
-	return n.route.Admit(ctx, n.pair, func(spill *xmit.Overflow) error {
-		return n.pair.Send(n.head, uint64(n.id), header, r.Append(reference[:0]), spill)
-	})
-}
-
-// end ends the message's local stage: it has left, or for cause never will.
-func (n *notice) end(cause error) error {
-	err := n.route.NotSent(n.to, cause)
-	if n.id != 0 {
-		n.route.Engine.Completions.Local(n.id, err)
-	}
-	return err
+// fitsInItsNotice says whether the payload can follow its Ref in one record, for
+// resolve to land. A concurrent handler's would land after later handlers began.
+func (l *Long) fitsInItsNotice() bool {
+	return segment.RefSize+l.Local.Len() <= l.Route.Inline && l.fillsRef() && !l.Route.Handler.Concurrent
 }
 
 // choose returns the strategy for a payload that cannot be stored directly, and
@@ -106,7 +96,7 @@ func (n *notice) end(cause error) error {
 func (m *Memory) choose(l *Long, cancellable bool) (strategy, segment.Ref) {
 	source, settings := l.Local.Peek(), &m.e.Settings
 	size := l.Local.Len()
-	contiguous := len(source) == size && uint64(size) == l.Remote.Ref.Len && len(l.Remote.Pieces) == 0
+	contiguous := len(source) == size && l.fillsRef()
 	transport := m.e.State(int(l.Remote.Ref.Rank)).Transport
 	switch auto := settings.Long == "auto"; {
 	case settings.Long == "get" && contiguous:
@@ -165,69 +155,27 @@ func (m *Memory) sendServed(ctx context.Context, l *Long, n *heldNotice, header 
 	return n.route.NotSent(n.to, n.outcome())
 }
 
-// heldNotice is a notice that keeps its place while its payload is under way.
-// Whichever of hold and decide comes second commits or cancels it.
-type heldNotice struct {
-	notice
-	prepared xmit.Prepared
-	heard    bool
-
-	mu            sync.Mutex
-	held, decided bool
-	cause         error
-
-	ended   atomic.Bool
-	changed notify.List
-}
-
-func (n *heldNotice) hold(ctx context.Context, header []byte, r segment.Ref) error {
-	err := n.route.Admit(ctx, n.pair, func(spill *xmit.Overflow) (err error) {
-		n.prepared, err = n.pair.Prepare(n.head, uint64(n.id), header, segment.RefSize, spill)
-		return err
-	})
+// resolve finds a long message's payload, and lands it if it came along. Its
+// checks are those of a put, so a handler never runs on data that was refused.
+func (m *Memory) resolve(body []byte) (payload []byte, release func(), err error) {
+	if len(body) < segment.RefSize {
+		return nil, nil, errs.ErrCorrupt
+	}
+	r, carried := refAt(body, 0), body[segment.RefSize:]
+	if len(carried) > 0 && uint64(len(carried)) != r.Len {
+		return nil, nil, errs.ErrCorrupt
+	}
+	// Only the owner gets this far with a read-only Ref, and it has stored the payload.
+	s, payload, err := m.table.Pin(r, segment.Access(!r.ReadOnly() || len(carried) > 0))
+	if len(carried) > 0 {
+		m.count.answered(err)
+	}
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	r.Append(n.prepared.Payload[:0])
-	n.mu.Lock()
-	n.held = true
-	n.releaseIf(n.decided)
-	return nil
-}
-
-// decide lets the message go, or with a cause drops it. Only the first call counts.
-func (n *heldNotice) decide(cause error) {
-	n.mu.Lock()
-	first := !n.decided
-	if first {
-		n.decided, n.cause = true, cause
+	copy(payload, carried)
+	if s.Exposed() {
+		s.Unpin() // the collector keeps it, and the handler may want to free it
 	}
-	n.releaseIf(first && n.held)
-}
-
-// releaseIf unlocks first, because Commit can run other messages' decide.
-func (n *heldNotice) releaseIf(ready bool) {
-	cause := n.cause
-	if n.mu.Unlock(); !ready {
-		return
-	}
-	if cause != nil {
-		n.prepared.Cancel()
-	} else if cause = n.prepared.Commit(segment.RefSize, xmit.Now); cause != nil {
-		n.mu.Lock()
-		n.cause = cause
-		n.mu.Unlock()
-	}
-	if cause != nil && !n.heard {
-		n.route.Engine.Report(n.route.NotSent(n.to, cause))
-	}
-	_ = n.end(cause) // outcome has it
-	n.ended.Store(true)
-	n.changed.Wake()
-}
-
-func (n *heldNotice) outcome() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.cause
+	return payload, s.Unpinner, nil
 }

@@ -131,11 +131,8 @@ func inline(size int, begin engine.BulkFunc) engine.RecordFunc {
 func (m *Memory) answer(to int, id completion.ID, value uint64, err error, mode xmit.Mode) {
 	var words [2 * 8]byte
 	var cause []byte
-	if err != nil {
-		m.count.refused.Inc()
+	if m.count.answered(err); err != nil {
 		cause = errs.Append(nil, err)
-	} else {
-		m.count.served.Inc()
 	}
 	_ = m.e.Peer(to).Post(wire.NewHead(kindAnswer, 0), wire.AppendWords(words[:0], uint64(id), value), cause, mode) // a dead peer needs none
 }

@@ -64,20 +64,3 @@ func (m *Memory) drain(s *segment.Segment) {
 		runtime.Gosched()
 	}
 }
-
-// resolve finds a long message's payload. Its checks are those of the put that
-// came before, so a handler never runs on data that was refused.
-func (m *Memory) resolve(reference []byte) (payload []byte, release func(), err error) {
-	if len(reference) != segment.RefSize {
-		return nil, nil, errs.ErrCorrupt
-	}
-	r := segment.DecodeRef([segment.RefSize]byte(reference))
-	s, payload, err := m.table.Pin(r, segment.Access(!r.ReadOnly())) // only the owner gets this far with a read-only one
-	if err != nil {
-		return nil, nil, err
-	}
-	if s.Exposed() {
-		s.Unpin() // the collector keeps it, and the handler may want to free it
-	}
-	return payload, s.Unpinner, nil
-}

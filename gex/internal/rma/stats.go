@@ -28,6 +28,15 @@ type counters struct {
 	served, refused, reverseGets                atomic.Uint64
 }
 
+// answered counts an access of a peer's, by its outcome.
+func (c *counters) answered(err error) {
+	if err != nil {
+		c.refused.Inc()
+	} else {
+		c.served.Inc()
+	}
+}
+
 // Stats returns the counters.
 func (m *Memory) Stats() Stats {
 	c := &m.count
