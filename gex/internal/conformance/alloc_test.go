@@ -14,7 +14,7 @@ import (
 
 // Both ranks are in this process, so the count covers the receiver and its handler.
 func TestSteadyStateAllocatesNothing(t *testing.T) {
-	eachTransport(t, func(t *testing.T) {
+	eachTransportInTurn(t, func(t *testing.T) {
 		over := newGate()
 		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 			noop := gex.Handle(rt, "noop", ignore[parcel])

@@ -19,7 +19,7 @@ import (
 )
 
 func TestThousandsOfCallsAtOnce(t *testing.T) {
-	n := scale(2000, 7000)
+	n := scale(1100, 7000)
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		var arrived atomic.Int64
 		all := newGate()
@@ -38,7 +38,7 @@ func TestThousandsOfCallsAtOnce(t *testing.T) {
 }
 
 func TestRepliesOfEverySize(t *testing.T) {
-	const most = 3 << 20
+	most := scale(600<<10, 3<<20)
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		produce := gex.HandleCall(rt, "produce", func(_ context.Context, m gex.Message[int]) (byte, []byte, error) {
 			return 7, fill(m.Header, m.Header), nil
@@ -57,7 +57,7 @@ func TestRepliesOfEverySize(t *testing.T) {
 		})
 		_, _, err := produce.Call(ctx, 1-rt.Rank(), most+1, nil)
 		wantError(t, err, gex.ErrTooLarge)
-	}, limits(gex.Limits{MaxPayload: most, Window: 1 << 10}))
+	}, limits(gex.Limits{MaxPayload: most, FragmentSize: 256 << 10, Window: 1 << 10}))
 }
 
 func TestACallsDeadline(t *testing.T) {
@@ -91,9 +91,7 @@ func TestACallsDeadline(t *testing.T) {
 		require.Equal(t, 5, size, "a late reply reached another call")
 		require.True(t, bytes.Equal(buf, make([]byte, len(buf))), "a late reply reached its caller's buffer")
 
-		ended, cancel := context.WithCancel(ctx)
-		cancel()
-		_, _, err = late.Call(ended, other, 0, nil)
+		_, _, err = late.Call(ended(), other, 0, nil)
 		wantError(t, err, context.Canceled, gex.ErrNotSent)
 	})
 }

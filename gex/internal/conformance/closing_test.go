@@ -17,7 +17,7 @@ import (
 )
 
 func TestQuiesceWaitsForTheLastHop(t *testing.T) {
-	hops := scale(1000, 10_000)
+	hops := scale(300, 10_000)
 	eachTransport(t, func(t *testing.T) {
 		var made atomic.Int64
 		run(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
@@ -77,7 +77,7 @@ func TestQuiesceSaysWhatItWaitsForAndCanBeRepeated(t *testing.T) {
 func TestSendCloseAndExitAtOnce(t *testing.T) {
 	size := scale(6<<20, 64<<20)
 	eachTransport(t, func(t *testing.T) {
-		for range scale(2, 200) {
+		for range scale(1, 200) {
 			run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 				var seen sequence
 				take := gex.Handle(rt, "take", seen.take)
@@ -181,10 +181,8 @@ func TestEveryWaitOnAPeerEndsWithIt(t *testing.T) {
 		everywhere(t, 3, waitsOnRank2(func(rt *gex.Runtime) { rt.Abort(errors.New("out of cheese")) }, gex.ErrAborted), options...)
 	})
 	t.Run("Close out of time", func(t *testing.T) {
-		ended, cancel := context.WithCancel(context.Background())
-		cancel()
 		everywhere(t, 3, waitsOnRank2(func(rt *gex.Runtime) {
-			go func() { assert.ErrorIs(t, rt.Close(ended), context.Canceled) }()
+			go func() { assert.ErrorIs(t, rt.Close(ended()), context.Canceled) }()
 		}, gex.ErrDeparted), options...)
 	})
 }
@@ -297,7 +295,7 @@ func TestCloseFromSeveralGoroutines(t *testing.T) {
 }
 
 func TestCloseAfterACallWasGivenUp(t *testing.T) {
-	reply := fill(0, 4<<20)
+	reply := fill(0, scale(1<<20+1, 4<<20))
 	everywhere(t, 4, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		resume := newGate()
 		late := gex.HandleCall(rt, "late", func(ctx context.Context, _ gex.Message[none]) (none, []byte, error) {

@@ -25,7 +25,7 @@ func requireTeamWorks(t *testing.T, ctx context.Context, team *gex.Team) {
 
 func TestOneRankMakesAnotherCall(t *testing.T) {
 	everywhere(t, 6, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		world, sum := rt.World(), gex.Sum[int64]()
 		ones := slices.Repeat([]int64{1}, 9000)
 		v := slices.Clone(ones)
@@ -60,7 +60,7 @@ func TestBadArgumentsToCollectives(t *testing.T) {
 	run(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		world, v := rt.World(), make([]int, 6)
 		require.ErrorIs(t, world.Barrier(ctx), gex.ErrNotJoined)
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 
 		require.ErrorIs(t, gex.Broadcast(ctx, world, v, 3), gex.ErrUnknownRank)
 		require.ErrorIs(t, gex.Broadcast(ctx, world, v, -1), gex.ErrUnknownRank)
@@ -85,9 +85,8 @@ func TestBadArgumentsToCollectives(t *testing.T) {
 		require.ErrorContains(t, err, "len(dst) is 5 and must be 6")
 		require.ErrorIs(t, err, map[bool]error{true: gex.ErrInvalid, false: gex.ErrMismatch}[rt.Rank() == 1])
 
-		ended, cancel := context.WithCancel(ctx)
-		if cancel(); rt.Rank() == 0 {
-			require.ErrorIs(t, world.Barrier(ended), context.Canceled)
+		if rt.Rank() == 0 {
+			require.ErrorIs(t, world.Barrier(ended()), context.Canceled)
 		}
 		requireTeamWorks(t, ctx, world)
 
@@ -109,7 +108,7 @@ func TestBadArgumentsToCollectives(t *testing.T) {
 func TestTwoGoroutinesInOneCollective(t *testing.T) {
 	refused := make(chan struct{})
 	run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		if rt.Rank() == 1 {
 			<-refused
 			require.NoError(t, rt.Barrier(ctx))
@@ -128,21 +127,35 @@ func TestTwoGoroutinesInOneCollective(t *testing.T) {
 }
 
 func TestDeadlineNamesTheRankThatSkippedABarrier(t *testing.T) {
+	const size, late = 8, 5
 	eachTransport(t, func(t *testing.T) {
-		run(t, 8, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-			require.NoError(t, rt.Join(ctx))
-			_, err := gex.AllToAllVarying(ctx, rt.World(), slices.Repeat([][]byte{{1}}, 8)) // so that the roll call need not dial
-			require.NoError(t, err)
-			require.NoError(t, rt.Barrier(ctx))
-			if rt.Rank() != 5 {
-				short, cancel := context.WithTimeout(ctx, 700*time.Millisecond)
-				defer cancel()
+		short, expire := imminent(t.Context())
+		var ranks [size]*gex.Runtime
+		var pings [size]*gex.Method[none, none]
+		run(t, size, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+			ranks[rt.Rank()], pings[rt.Rank()] = rt, gex.HandleCall(rt, "ping", echo[none])
+			join(t, ctx, rt)
+			must(t, rt.Barrier(ctx))
+			if rt.Rank() == late {
+				defer expire()
+				for _, other := range ranks {
+					await(t, ctx, "the others", func() bool { return other == rt || other.Stats().Teams[0].Collectives == 2 })
+				}
+				// The roll call takes a few ticks and round trips, however long those are.
+				for range 8 {
+					time.Sleep(2 * time.Millisecond)
+					inParallel(size*size, func(i int) {
+						_, _, err := pings[i/size].Call(ctx, i%size, none{}, nil)
+						must(t, err)
+					})
+				}
+				expire()
+			} else {
 				err := rt.Barrier(short)
-				require.ErrorIs(t, err, context.DeadlineExceeded)
-				require.ErrorIs(t, err, gex.ErrTeamBroken)
+				wantError(t, err, context.DeadlineExceeded, gex.ErrTeamBroken)
 				require.ErrorContains(t, err, "rank 5 never arrived")
 				absent, _ := errors.AsType[*gex.AbsentError](err)
-				require.Equal(t, &gex.AbsentError{Late: []int{5}}, absent)
+				require.Equal(t, &gex.AbsentError{Late: []int{late}}, absent)
 			}
 			// The program goes on with a new team; the old one fails at once.
 			team, err := rt.NewTeam(rt.World().Ranks())
@@ -156,7 +169,7 @@ func TestDeadlineNamesTheRankThatSkippedABarrier(t *testing.T) {
 // The race detector sees any use of v after the call has returned.
 func TestCancelledCollectiveLetsGoOfItsBuffers(t *testing.T) {
 	everywhere(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		short, cancel := context.WithCancel(ctx)
 		defer cancel()
 		v := make([]uint64, 1<<18)
@@ -178,7 +191,7 @@ func TestCancelledCollectiveLetsGoOfItsBuffers(t *testing.T) {
 
 func TestDeathFailsACollectiveOnEveryMember(t *testing.T) {
 	everywhere(t, 6, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		var err error
 		others, _ := rt.NewTeam([]int{0, 1, 3, 4, 5})
 		v, calls := make([]uint64, 1<<14), 0
@@ -202,9 +215,10 @@ func TestDeathFailsACollectiveOnEveryMember(t *testing.T) {
 
 func TestBarrierAgainstClose(t *testing.T) {
 	run(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		if rt.Rank() != 1 {
-			err := rt.Barrier(ctx)
+			hurried, _ := imminent(ctx) // which brings the roll call forward by two seconds
+			err := rt.Barrier(scale(hurried, ctx))
 			require.ErrorIs(t, err, gex.ErrMismatch)
 			require.ErrorContains(t, err, "rank 1 called Close")
 		}
@@ -216,13 +230,11 @@ func TestQuiesceCanBeRetriedAndMetByClose(t *testing.T) {
 		var gaveUp sync.WaitGroup
 		gaveUp.Add(2)
 		run(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-			require.NoError(t, rt.Join(ctx))
+			join(t, ctx, rt)
 			if rt.Rank() == 2 {
 				gaveUp.Wait()
 			} else {
-				short, cancel := context.WithTimeout(ctx, 30*time.Millisecond)
-				defer cancel()
-				err := rt.Quiesce(short)
+				err := rt.Quiesce(soon(t, ctx))
 				gaveUp.Done()
 				require.ErrorIs(t, err, context.DeadlineExceeded)
 			}

@@ -178,13 +178,16 @@ func randomCollective(t *testing.T, ctx context.Context, team *gex.Team, random 
 func TestCollectivesMatchTheSerialModel(t *testing.T) {
 	eachTransport(t, func(t *testing.T) {
 		for _, size := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 16} {
+			if !full && size != 3 && transports[size%len(transports)] != transportOf(t) {
+				continue // the transports share the sizes out
+			}
 			seed := uint64(transportOf(t)[0])
 			var options []gextest.Option
 			if size == 3 {
 				options = append(options, limits(tiny))
 			}
 			run(t, size, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-				require.NoError(t, rt.Join(ctx))
+				join(t, ctx, rt)
 				random := rand.New(rand.NewPCG(seed, uint64(size)))
 				for i := range collectiveKinds * scale(max(1, 6/size), 40) {
 					randomCollective(t, ctx, rt.World(), random, i%collectiveKinds)
@@ -198,7 +201,7 @@ func TestSumHasTheSameBitsAtEveryLength(t *testing.T) {
 	// In this order each 1 is lost, and the sum is 0; from left to right it is 1.
 	values := []float64{1e16, 1, -1e16, 1}
 	everywhere(t, 4, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		random := rand.New(rand.NewPCG(1, uint64(rt.Rank())))
 		for _, n := range []int{1, 1, 1, 1000, scale(100_000, 1_000_000)} {
 			v := slices.Repeat(values[rt.Rank():][:1], n)
@@ -211,7 +214,7 @@ func TestSumHasTheSameBitsAtEveryLength(t *testing.T) {
 
 func TestLongVectorsAndOddElements(t *testing.T) {
 	everywhere(t, 4, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		world := rt.World()
 		want := slices.Repeat([]byte("a pipelined chain"), 70_000)
 		got := make([]byte, len(want))

@@ -65,8 +65,6 @@ func TestLocalComesBeforeRemoteAndRemoteAfterTheHandler(t *testing.T) {
 func TestCompletionsFireOnceWhenTheSendFails(t *testing.T) {
 	everywhere(t, 1, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		noop := gex.Handle(rt, "noop", ignore[none])
-		ended, cancel := context.WithCancel(ctx)
-		cancel()
 		told := make(chan error, 100)
 		tell := func(err error) { told <- err }
 		var event gex.Event
@@ -82,7 +80,7 @@ func TestCompletionsFireOnceWhenTheSendFails(t *testing.T) {
 		fails(ctx, 0, gex.ErrNotJoined)
 		join(t, ctx, rt)
 		fails(ctx, 1, gex.ErrUnknownRank)
-		fails(ended, 0, context.Canceled)
+		fails(ended(), 0, context.Canceled)
 		must(t, errors.Join(noop.SendAsync(ctx, 0, none{}, nil, event.Remote()), event.Wait(ctx))) // the old error is forgotten
 		must(t, rt.Close(ctx))
 		fails(ctx, 0, gex.ErrClosed)
@@ -210,5 +208,32 @@ func TestFlushWaitsUntilMessagesHaveLeft(t *testing.T) {
 			require.GreaterOrEqual(t, rt.Stats().Peers[1].FragmentBytes, uint64(size))
 			must(t, local.Wait(ctx))
 		})
+	})
+}
+
+func TestFlushesThatGiveUpLeaveNothingBehind(t *testing.T) {
+	const n = 1000
+	objects := func() int64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapObjects)
+	}
+	run(t, 1, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		noop := gex.Handle(rt, "noop", ignore[none])
+		join(t, ctx, rt)
+		first, err := noop.Prepare(ctx, 0, none{}, 0)
+		must(t, err)
+		before := objects()
+		for range n {
+			wantError(t, rt.Flush(ended()), context.Canceled)
+		}
+		require.Less(t, objects()-before, int64(n))
+
+		// What the earlier calls waited for has left, but not all that this one does.
+		second, err := noop.Prepare(ctx, 0, none{}, 0)
+		must(t, errors.Join(err, first.Commit(0)))
+		wantError(t, rt.Flush(soon(t, ctx)), context.DeadlineExceeded)
+		must(t, errors.Join(second.Commit(0), rt.Flush(ctx)))
 	})
 }

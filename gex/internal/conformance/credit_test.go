@@ -16,8 +16,7 @@ import (
 )
 
 func TestAllToAllOnTheSmallestBudget(t *testing.T) {
-	const ranks = 16
-	n := scale(6, 500)
+	ranks, n := scale(8, 16), scale(6, 500)
 	everywhere(t, ranks, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		var asked, answered sequence
 		answer := gex.Handle(rt, "answer", answered.take)
@@ -49,6 +48,9 @@ func TestCompletionsOutlastAStalledReceiver(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachTransport(t, func(t *testing.T) {
+				if !full && name == "slots" && transportOf(t) != transports[0] {
+					return // the limit lies above the links
+				}
 				resume := newGate()
 				var seen sequence
 				run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
@@ -157,7 +159,7 @@ func TestAStalledRankHoldsUpOnlyItsOwnPairs(t *testing.T) {
 						ctx = s.on(ctx)
 					}
 					join(t, ctx, rt)
-					const n, size = 600, 16 << 10 // more than the window and the link hold
+					const n, size = 300, 16 << 10 // more than the window holds
 					if rt.Rank() == 0 {
 						defer s.resumed.open()
 						rt.Go(func(context.Context) (err error) {

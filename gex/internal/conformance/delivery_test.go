@@ -57,7 +57,11 @@ func TestSizesAroundEveryThreshold(t *testing.T) {
 	for name, l := range map[string]gex.Limits{"tiny": tiny, "larger": scale(small, usual)} {
 		t.Run(name, func(t *testing.T) { everywhere(t, 2, sendEverySize(l, 8), limits(l)) })
 	}
-	t.Run("default", func(t *testing.T) { everywhere(t, 2, sendEverySize(usual, 1)) })
+	t.Run("default", func(t *testing.T) {
+		for _, name := range scale(transports[:1], transports) {
+			t.Run(name, func(t *testing.T) { run(t, 2, sendEverySize(usual, 1)) })
+		}
+	})
 }
 
 // sendEverySize has rank 0 send and call with each size, to rank 1 and to itself.
@@ -96,20 +100,20 @@ func sendEverySize(l gex.Limits, goroutines int) body {
 }
 
 func TestSmallAndLargeInTurnKeepTheirOrder(t *testing.T) {
-	n := scale(4, 100)
+	n, large := scale(4, 100), scale(512<<10, 8<<20)
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		var seen sequence
 		take := gex.Handle(rt, "take", seen.take)
 		join(t, ctx, rt)
 		var sent gex.Event
 		for i := range n {
-			// Rank 0 starts with 8 MiB, and rank 1 with 8 B.
-			p := parcel{i, []int{8 << 20, 8}[(i+rt.Rank())%2]}
+			// Rank 0 starts with twice the window, and rank 1 with 8 B.
+			p := parcel{i, []int{large, 8}[(i+rt.Rank())%2]}
 			must(t, take.SendAsync(ctx, 1, p, p.payload(), sent.Local()))
 		}
 		must(t, errors.Join(sent.Wait(ctx), rt.Quiesce(ctx)))
 		require.EqualValues(t, 2*n*rt.Rank(), seen.total.Load())
-	})
+	}, limits(gex.Limits{Window: large / 2, FragmentSize: large / 8}))
 }
 
 func TestLinkSettings(t *testing.T) {
@@ -188,7 +192,7 @@ func TestMulticastReachesEachRankOnce(t *testing.T) {
 }
 
 func TestNoWakeUpIsLostAfterAnIdleGap(t *testing.T) {
-	eachTransport(t, func(t *testing.T) {
+	eachTransportInTurn(t, func(t *testing.T) {
 		arrived := make(chan none, 1)
 		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 			over := newGate()
@@ -227,7 +231,7 @@ func TestNoWakeUpIsLostAfterAnIdleGap(t *testing.T) {
 }
 
 func TestABurstLeavesWhileTheSenderComputes(t *testing.T) {
-	eachTransport(t, func(t *testing.T) {
+	eachTransportInTurn(t, func(t *testing.T) {
 		var seen sequence
 		over := newGate()
 		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {

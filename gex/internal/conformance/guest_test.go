@@ -22,9 +22,9 @@ import (
 func TestSeveralJobsShareAProcess(t *testing.T) {
 	defer checkLeaks(t)()
 	var joined sync.WaitGroup
-	transports := []string{"auto", "auto", "unix", "tcp"}
-	joined.Add(2 * len(transports))
-	inParallel(len(transports), func(job int) {
+	jobs := []string{"auto", "auto", "unix", "tcp"}
+	joined.Add(2 * len(jobs))
+	inParallel(len(jobs), func(job int) {
 		gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
 			which := gex.HandleCall(rt, "which", func(context.Context, gex.Message[none]) (int, []byte, error) { return job, nil, nil })
 			err := rt.Join(ctx)
@@ -36,7 +36,7 @@ func TestSeveralJobsShareAProcess(t *testing.T) {
 				assert.Equal(t, job, answer)
 			}
 			return err
-		}, gextest.Transport(transports[job]), gextest.Timeout(patience))
+		}, gextest.Transport(jobs[job]), gextest.Timeout(patience))
 	})
 }
 

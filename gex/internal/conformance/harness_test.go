@@ -7,12 +7,10 @@ import (
 	"context"
 	"os"
 	"path"
-	"strings"
+	"runtime"
+	"slices"
 	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/activemsg/activemsg/gex"
 	"github.com/activemsg/activemsg/gex/gextest"
@@ -28,15 +26,47 @@ func everywhere(t *testing.T, n int, rank body, options ...gextest.Option) {
 }
 
 // eachTransport is for ranks that share variables: f makes them, and calls run.
+// At their quick size the transports run at once, since most tests mostly wait.
 func eachTransport(t *testing.T, f func(t *testing.T)) {
 	t.Helper()
-	gextest.EachTransport(t, func(t *testing.T, _ gextest.Option) { f(t) })
+	if full {
+		eachTransportInTurn(t, f)
+		return
+	}
+	defer checkLeaks(t)()
+	inParallel(len(transports), func(i int) { t.Run(transports[i], f) })
+}
+
+// eachTransportInTurn is for a test that needs the process to itself.
+func eachTransportInTurn(t *testing.T, f func(t *testing.T)) {
+	t.Helper()
+	for _, name := range transports {
+		t.Run(name, f)
+	}
+}
+
+var transports = func() []string {
+	if runtime.GOOS != "linux" {
+		return []string{"unix", "tcp"}
+	}
+	return []string{"shm", "unix", "tcp"}
+}()
+
+func needSharedMemory(t *testing.T) {
+	if !slices.Contains(transports, "shm") {
+		t.Skip("shared memory needs Linux")
+	}
+}
+
+func onSharedMemory(t *testing.T, f func(t *testing.T)) {
+	needSharedMemory(t)
+	t.Run("shm", f)
 }
 
 // transportOf returns the transport of a subtest of eachTransport, or "".
 func transportOf(t *testing.T) string {
 	for name := t.Name(); name != "."; name = path.Dir(name) {
-		if base := path.Base(name); base == "shm" || base == "unix" || base == "tcp" {
+		if base := path.Base(name); slices.Contains(transports, base) {
 			return base
 		}
 	}
@@ -55,12 +85,14 @@ func run(t *testing.T, n int, rank body, options ...gextest.Option) {
 }
 
 // patience is how long a job may take before it counts as hung.
-const patience = 30 * time.Second
+const patience = time.Minute
+
+var full = os.Getenv("GEX_TEST_FULL") == "1"
 
 // scale chooses between the quick size of a test and its full size.
-func scale[T any](quick, full T) T {
-	if os.Getenv("GEX_TEST_FULL") == "1" {
-		return full
+func scale[T any](quick, whole T) T {
+	if full {
+		return whole
 	}
 	return quick
 }
@@ -69,47 +101,3 @@ func limits(l gex.Limits) gextest.Option { return gextest.Config(gex.Config{Limi
 
 // tiny are the smallest legal buffers.
 var tiny = gex.Limits{Window: 1 << 10, BufferSize: 1 << 10, BufferBudget: 1 << 10, RingSize: 4 << 10, FragmentSize: 512}
-
-// checkLeaks returns a check that no goroutine, descriptor or shared mapping has
-// been added since.
-func checkLeaks(t *testing.T) func() {
-	goroutines, before := goleak.IgnoreCurrent(), resources()
-	return func() {
-		t.Helper()
-		if t.Failed() || t.Skipped() {
-			return
-		}
-		goleak.VerifyNone(t, goroutines)
-		for name, n := range resources() {
-			require.LessOrEqual(t, n, before[name], "leaked: %s", name)
-		}
-	}
-}
-
-// resources counts the open descriptors and shared mappings by name. It finds
-// none where there is no /proc.
-func resources() map[string]int {
-	found := map[string]int{}
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, e := range entries {
-		if target, err := os.Readlink("/proc/self/fd/" + e.Name()); err == nil {
-			found[target]++
-		}
-	}
-	maps, _ := os.ReadFile("/proc/self/maps")
-	for line := range strings.Lines(string(maps)) {
-		if _, name, ok := strings.Cut(line, "/memfd:"); ok {
-			found["a mapping of "+name]++
-		}
-	}
-	return found
-}
-
-// TestMain starts Go's network poller, whose descriptors are no leak.
-func TestMain(m *testing.M) {
-	if r, w, err := os.Pipe(); err == nil {
-		r.Close()
-		w.Close()
-	}
-	m.Run()
-}

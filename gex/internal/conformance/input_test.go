@@ -201,6 +201,30 @@ func TestDifferentSettingsFailJoinEverywhere(t *testing.T) {
 	})
 }
 
+func TestAJoinThatIsCutShortWhileLinkingCanBeRetried(t *testing.T) {
+	onSharedMemory(t, func(t *testing.T) {
+		linking := newGate()
+		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+			mirror := gex.HandleCall(rt, "mirror", echo[int])
+			if rt.Rank() == 0 {
+				short, expire := context.WithCancel(ctx)
+				defer expire()
+				err := rt.Join(fault.With(short, fault.Hooks{Step: func(string) error {
+					expire()
+					return linking.wait(ctx)
+				}}))
+				linking.open()
+				wantError(t, err, context.Canceled)
+				require.ErrorContains(t, err, "connecting to rank 1")
+			}
+			join(t, ctx, rt)
+			wantError(t, rt.Join(ctx), gex.ErrInvalid)
+			_, _, err := mirror.Call(ctx, 1-rt.Rank(), 0, nil)
+			must(t, errors.Join(err, rt.Barrier(ctx)))
+		})
+	})
+}
+
 func TestACorruptFrameFailsOnlyItsPeer(t *testing.T) {
 	mark := fill(5, 16)
 	for name, c := range map[string]struct {

@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -62,6 +63,37 @@ func TestLongMessagesKeepTheirOrder(t *testing.T) {
 	})
 }
 
+// The link takes nothing until all are queued, so the count does not hang on timing.
+func TestSmallLongMessagesAreBatched(t *testing.T) {
+	const n = 200
+	eachRig(t, rigConfig{gated: true}, func(r *rig) {
+		r.b.handle(ignore[int])
+		for _, size := range []int{8, 4 << 10} {
+			s, data := r.register(n*size), noise(1, n*size)
+			before := r.a.Stats().Peers[1].Batches
+			r.a.allowance.Store(0)
+			for i := range n {
+				must(r.T, r.a.note.SendLong(r.ctx, s.Ref().Slice(i*size, size), i, data[i*size:][:size]))
+			}
+			r.a.resume()
+			require.NoError(r, r.quiesce())
+			r.same(data, s.Bytes(), "the segment")
+			peer := r.a.Stats().Peers[1]
+			require.Less(r, peer.Batches-before, uint64(n/10))
+			require.Zero(r, peer.Fragments)
+		}
+	})
+}
+
+func TestMaxPayloadDoesNotBindLongMessages(t *testing.T) {
+	runRig(t, rigConfig{Config: gex.Config{Limits: gex.Limits{MaxPayload: 1}}}, func(r *rig) {
+		s := r.register(100)
+		r.b.handle(ignore[int])
+		require.NoError(r, errors.Join(r.a.note.SendLong(r.ctx, s.Ref(), 0, noise(1, 100)), r.quiesce()))
+		r.same(noise(1, 100), s.Bytes(), "the segment")
+	})
+}
+
 func TestReverseGetsAreBounded(t *testing.T) {
 	cfg := gex.Config{Long: "get", Limits: gex.Limits{MaxReverseGets: 3}}
 	eachRig(t, rigConfig{Config: cfg, gated: true}, func(r *rig) {
@@ -99,9 +131,9 @@ func TestAMappedSourceIsFetchedByItsTarget(t *testing.T) {
 }
 
 func TestACancelledLongMessageIsNotHandled(t *testing.T) {
-	const size = 2 << 20
+	size := severalFragments
 	eachStrategy(t, func(t *testing.T, strategy string) {
-		runRig(t, rigConfig{Config: gex.Config{Long: strategy}, gated: true}, func(r *rig) {
+		runRig(t, stallable(gex.Config{Long: strategy}), func(r *rig) {
 			s, data := r.register(size), noise(1, size)
 			var handled []int
 			r.b.handle(func(_ context.Context, m gex.Message[int]) error { handled = append(handled, m.Header); return nil })

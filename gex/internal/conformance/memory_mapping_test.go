@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,13 +12,6 @@ import (
 	"github.com/activemsg/activemsg/gex/gextest"
 	"github.com/activemsg/activemsg/internal/segment"
 )
-
-func onSharedMemory(t *testing.T, f func(t *testing.T)) {
-	if runtime.GOOS != "linux" {
-		t.Skip("shared memory needs Linux")
-	}
-	t.Run("shm", f)
-}
 
 func (r *rig) putArrives(s *gex.Segment, seed int) {
 	r.Helper()
@@ -74,9 +66,7 @@ func TestEachStepOfMappingCanFail(t *testing.T) {
 }
 
 func TestRingsAreRetriedAndThenSegmentsMapped(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("shared memory needs Linux")
-	}
+	needSharedMemory(t)
 	for i, step := range []string{"create", "send", "receive", "map", "link"} {
 		t.Run(step, func(t *testing.T) {
 			// Only one rank of a pair takes each of the first three steps.
@@ -139,7 +129,7 @@ func TestCollectiveAllocationIsAllOrNothing(t *testing.T) {
 
 func TestProcessesReachEachOthersMemory(t *testing.T) {
 	everywhere(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		team, err := rt.NewTeam([]int{2, 0, 1})
 		require.NoError(t, err)
 		s, refs, err := team.Alloc(ctx, 8*4)

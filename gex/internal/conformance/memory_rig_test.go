@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
-	"sync"
 	"testing"
 	"time"
 
@@ -31,8 +30,9 @@ type rigRank struct {
 	*gex.Runtime
 	note      *gex.Handler[int]
 	onNote    atomic.Pointer[func(context.Context, gex.Message[int]) error]
-	allowance atomic.Int64  // the bytes that it may still write to its links
-	failing   atomic.String // the step of sharing memory that fails on it
+	allowance atomic.Int64         // the bytes that it may still write to its links
+	failing   atomic.String        // the step of sharing memory that fails on it
+	slowSteps atomic.Pointer[gate] // at which its steps of sharing memory wait
 }
 
 var errStepFailed = errors.New("the step was made to fail")
@@ -44,6 +44,14 @@ type rigConfig struct {
 	prepare func([]*rigRank) // runs before Join
 	options []gextest.Option
 }
+
+// stallable is a gated rig, in which a transfer of severalFragments can be stalled midway.
+func stallable(cfg gex.Config, options ...gextest.Option) rigConfig {
+	cfg.Limits.FragmentSize = scale(severalFragments/4, 0)
+	return rigConfig{Config: cfg, gated: true, options: options}
+}
+
+var severalFragments = scale(128<<10, 64<<20)
 
 func runRig(t *testing.T, cfg rigConfig, test func(r *rig)) {
 	t.Helper()
@@ -63,7 +71,7 @@ func runRig(t *testing.T, cfg rigConfig, test func(r *rig)) {
 		me := ranks[rt.Rank()]
 		me.Runtime = rt
 		me.note = gex.Handle(rt, "note", func(ctx context.Context, m gex.Message[int]) error { return (*me.onNote.Load())(ctx, m) })
-		require.NoError(t, rt.Join(fault.With(ctx, me.hooks(cfg.gated))))
+		require.NoError(t, rt.Join(fault.With(ctx, me.hooks(ctx, cfg.gated))))
 		if rt.Rank() != 0 {
 			joined <- struct{}{}
 			<-over
@@ -77,10 +85,17 @@ func runRig(t *testing.T, cfg rigConfig, test func(r *rig)) {
 	}, append(cfg.options, gextest.Config(cfg.Config))...)
 }
 
-func (k *rigRank) hooks(gated bool) (h fault.Hooks) {
+func eachRig(t *testing.T, cfg rigConfig, test func(r *rig)) {
+	eachTransport(t, func(t *testing.T) { runRig(t, cfg, test) })
+}
+
+func (k *rigRank) hooks(ctx context.Context, gated bool) (h fault.Hooks) {
 	h.Step = func(step string) error {
 		if step == k.failing.Load() {
 			return errStepFailed
+		}
+		if g := k.slowSteps.Load(); g != nil {
+			return g.wait(ctx)
 		}
 		return nil
 	}
@@ -119,11 +134,7 @@ func (k *rigRank) memory() gex.MemoryStats                                { retu
 // together runs f on every rank at once, and returns their errors.
 func (r *rig) together(f func(*rigRank) error) []error {
 	errs := make([]error, len(r.ranks))
-	var all sync.WaitGroup
-	for i, k := range r.ranks {
-		all.Go(func() { errs[i] = f(k) })
-	}
-	all.Wait()
+	inParallel(len(errs), func(i int) { errs[i] = f(r.ranks[i]) })
 	return errs
 }
 
@@ -133,10 +144,7 @@ func (r *rig) quiesce() error {
 
 func (r *rig) until(what string, done func() bool) {
 	r.Helper()
-	for !done() {
-		require.NoError(r, r.ctx.Err(), "waiting until "+what)
-		time.Sleep(time.Millisecond)
-	}
+	await(r.T, r.ctx, what, done)
 }
 
 // alloc returns a segment of b's, which a has mapped if the transport allows.

@@ -53,7 +53,7 @@ func TestALargePutIsNotStaged(t *testing.T) {
 	}
 	size := scale(96<<20, 1<<30)
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		debug.SetGCPercent(-1) // garbage counts too
 		s, err := rt.Expose(noise(rt.Rank(), size))
 		require.NoError(t, err)

@@ -16,10 +16,6 @@ import (
 	"github.com/activemsg/activemsg/internal/segment"
 )
 
-func eachRig(t *testing.T, cfg rigConfig, test func(r *rig)) {
-	eachTransport(t, func(t *testing.T) { runRig(t, cfg, test) })
-}
-
 // forge returns r as a program that alters its bytes would have it.
 func forge(r gex.Ref, alter func(*segment.Ref)) gex.Ref {
 	refs := []gex.Ref{r}
@@ -60,10 +56,12 @@ func TestBadAccessesWriteNothing(t *testing.T) {
 				require.ErrorIs(r, r.a.PutV(r.ctx, c.ref.List([]gex.Piece{{Offset: 0, Len: 2}}), gex.List(src[:2])), c.want, name)
 				_ = r.a.PutAsync(r.ctx, c.ref, src, done.Remote())
 				require.ErrorIs(r, done.Wait(r.ctx), c.want, name)
-				_ = r.a.note.SendLongAsync(r.ctx, c.ref, 0, src, done.Remote())
-				err := done.Wait(r.ctx)
-				require.ErrorIs(r, err, c.want, name)
-				require.ErrorIs(r, err, gex.ErrNotSent, name)
+				for _, n := range []int{8, size} { // in the message, and ahead of it
+					_ = r.a.note.SendLongAsync(r.ctx, c.ref.Slice(0, n), 0, src[:n], done.Remote())
+					err := done.Wait(r.ctx)
+					require.ErrorIs(r, err, c.want, name)
+					require.ErrorIs(r, err, gex.ErrNotSent, name)
+				}
 				require.ErrorIs(r, gex.AtomicsAt[int64](r.a.Runtime, c.ref).Store(r.ctx, 0, 1), c.want, name)
 				if !errors.Is(c.want, gex.ErrReadOnly) {
 					require.ErrorIs(r, r.a.Get(r.ctx, src, c.ref), c.want, name)
@@ -166,8 +164,8 @@ func TestFreeDuringPuts(t *testing.T) {
 }
 
 func TestFreeWaitsForNoStalledPeer(t *testing.T) {
-	const size = 2 << 20
-	eachRig(t, rigConfig{gated: true}, func(r *rig) {
+	size := severalFragments
+	eachRig(t, stallable(gex.Config{}), func(r *rig) {
 		var done gex.Event
 		s, buf := r.register(size), noise(1, size)
 		stalled := r.stallAfter(r.a, size/3)
@@ -192,7 +190,7 @@ func TestFreeWaitsForNoStalledPeer(t *testing.T) {
 }
 
 func TestCancelledTransfersLetGoOfTheirBuffers(t *testing.T) {
-	size := scale(2<<20, 64<<20)
+	size := severalFragments
 	test := func(r *rig) {
 		s, data := r.register(size), noise(1, size)
 		for _, part := range []int{0, size / 3} {
@@ -219,15 +217,15 @@ func TestCancelledTransfersLetGoOfTheirBuffers(t *testing.T) {
 			r.same(make([]byte, size), s.Bytes(), "the segment after Flush")
 		}
 	}
-	eachRig(t, rigConfig{gated: true}, test)
+	eachRig(t, stallable(gex.Config{}), test)
 	t.Run("lanes", func(t *testing.T) {
-		t.Run("tcp", func(t *testing.T) { runRig(t, rigConfig{Config: gex.Config{Lanes: 3}, gated: true}, test) })
+		t.Run("tcp", func(t *testing.T) { runRig(t, stallable(gex.Config{Lanes: 3}), test) })
 	})
 }
 
 func TestAccessesEndWhenTheOwnerDoes(t *testing.T) {
-	const size = 1 << 20
-	eachRig(t, rigConfig{gated: true, options: []gextest.Option{gextest.MayFail(1)}}, func(r *rig) {
+	size := severalFragments
+	eachRig(t, stallable(gex.Config{}, gextest.MayFail(1)), func(r *rig) {
 		mapped, served := r.alloc(size), r.register(size)
 		var events [4]gex.Event
 		stalled := r.stallAfter(r.b, size/3)
@@ -430,8 +428,8 @@ func TestMappedAccessesAllocateAndSendNothing(t *testing.T) {
 }
 
 func TestQuiesceWaitsForACancelledPut(t *testing.T) {
-	const size = 2 << 20
-	eachRig(t, rigConfig{gated: true}, func(r *rig) {
+	size := severalFragments
+	eachRig(t, stallable(gex.Config{}), func(r *rig) {
 		s := r.register(size)
 		require.ErrorIs(r, r.a.Put(r.stallAfter(r.a, size/3), s.Ref(), noise(1, size)), context.Canceled)
 		// Quiesce's own records may take another way than the rest of the put.

@@ -19,7 +19,7 @@ import (
 
 func TestSplitAndTranslate(t *testing.T) {
 	run(t, 7, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		me := rt.Rank()
 		team, err := rt.World().Split(ctx, []int{0, 9, 0, -1, 0, 9, 0}[me], []int{5, 0, -5, 0, 5, 0, 1}[me])
 		require.NoError(t, err)
@@ -61,7 +61,7 @@ func TestTeamsRunSideBySide(t *testing.T) {
 			handled++
 			return nil
 		})
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		me := rt.Rank()
 		for range 100 {
 			require.NoError(t, stuck.Send(ctx, (me+1)%4, 0, nil))
@@ -88,7 +88,7 @@ func TestStartedCollectivesKeepTheirOrder(t *testing.T) {
 	eachTransport(t, func(t *testing.T) {
 		started := make(chan struct{})
 		run(t, 3, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-			require.NoError(t, rt.Join(ctx))
+			join(t, ctx, rt)
 			world := rt.World()
 			var ev gex.Event
 			sums := make([]int, 20)
@@ -119,7 +119,7 @@ func TestStartedCollectivesKeepTheirOrder(t *testing.T) {
 
 func TestStartLosesNoError(t *testing.T) {
 	run(t, 1, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		world, mine := rt.World(), errors.New("mine")
 		var ev gex.Event
 		world.Start(ctx, func(context.Context) error { panic("no") }, ev.Remote())
@@ -127,9 +127,7 @@ func TestStartLosesNoError(t *testing.T) {
 
 		release := make(chan struct{})
 		world.Start(ctx, func(context.Context) error { <-release; return mine })
-		ended, cancel := context.WithCancel(ctx)
-		cancel()
-		world.Start(ended, world.Barrier, ev.Local())
+		world.Start(ended(), world.Barrier, ev.Local())
 		require.ErrorIs(t, ev.Wait(ctx), context.Canceled)
 		close(release)
 		require.ErrorIs(t, rt.Quiesce(ctx), mine)
@@ -145,7 +143,7 @@ func TestHandlerCannotCallACollectiveButCanStartOne(t *testing.T) {
 			rt.World().Start(ctx, rt.Barrier, ev.Local())
 			return nil
 		})
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		require.NoError(t, h.Send(ctx, 1-rt.Rank(), 0, nil))
 		require.NoError(t, rt.Quiesce(ctx))
 		require.ErrorIs(t, refusal, gex.ErrWouldDeadlock)
@@ -158,7 +156,7 @@ func TestSmallCollectivesDoNotAllocate(t *testing.T) {
 		t.Skip("under the race detector, pools drop what they are given")
 	}
 	run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-		require.NoError(t, rt.Join(ctx))
+		join(t, ctx, rt)
 		const rounds = 2000
 		v := make([]float64, 1)
 		var before, after runtime.MemStats
@@ -180,7 +178,7 @@ func TestSmallCollectivesDoNotAllocate(t *testing.T) {
 func TestSmallCollectivesLoseNoWakeUp(t *testing.T) {
 	for _, size := range []int{2, 3} {
 		run(t, size, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
-			require.NoError(t, rt.Join(ctx))
+			join(t, ctx, rt)
 			random := rand.New(rand.NewPCG(3, uint64(rt.Rank())))
 			for i := range scale(600, 20_000) {
 				for start, delay := time.Now(), time.Duration(random.IntN(1<<random.IntN(19))); time.Since(start) < delay; {
@@ -212,9 +210,7 @@ func TestAStartedCollectiveThatIsCancelledBreaksTheTeam(t *testing.T) {
 			if queued {
 				world.Start(ctx, turn.wait)
 			}
-			ended, cancel := context.WithCancel(ctx)
-			cancel()
-			world.Start(ended, sum, first.Local())
+			world.Start(ended(), sum, first.Local())
 			world.Start(ctx, sum, second.Local())
 			wantError(t, first.Wait(ctx), context.Canceled)
 			turn.open()

@@ -58,17 +58,10 @@ func await(t *testing.T, ctx context.Context, what string, reached func() bool) 
 	t.Helper()
 	for !reached() {
 		if ctx.Err() != nil {
-			t.Fatalf("waiting for %s: %v", what, ctx.Err())
+			t.Fatalf("awaiting %q: %v", what, ctx.Err())
 		}
 		time.Sleep(time.Millisecond)
 	}
-}
-
-// soon is the context of a call that can only end by its deadline.
-func soon(t *testing.T, ctx context.Context) context.Context {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
-	t.Cleanup(cancel)
-	return ctx
 }
 
 // A gate holds goroutines until it opens. A plain handler that waits at one

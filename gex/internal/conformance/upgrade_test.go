@@ -3,7 +3,6 @@ package conformance
 import (
 	"context"
 	"errors"
-	"runtime"
 	"testing"
 	"time"
 
@@ -17,9 +16,7 @@ import (
 // Rank 1 reads slowly, so rank 0's socket is still full when it hears that rank 1
 // has moved to the rings.
 func TestRingsReplaceAFullSocket(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("shared memory needs Linux")
-	}
+	needSharedMemory(t)
 	var mended atomic.Bool
 	run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		var heard sequence

@@ -81,6 +81,20 @@ func TestNewsDoesNotOvertakeLastRecords(t *testing.T) {
 	})
 }
 
+func TestNewsSpreadsWhoIsOwedRecords(t *testing.T) {
+	// Of 12 ranks, 3 and 5 have no link to rank 0. Its goodbye names rank 3.
+	farewell := engine.DecodeCause(errs.Append([]byte{1, 0, 1 << 3}, errs.ErrDeparted))
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 12, 1)
+		w.locked(func() { w.nodes[1].Down(0, Exited, farewell) })
+		time.Sleep(holdBack / 2)
+		require.ErrorIs(t, w.downAt(5, 0), errs.ErrDeparted)
+		assert.NoError(t, w.downAt(3, 0))
+		time.Sleep(engine.DepartureLinger + holdBack)
+		assert.Error(t, w.downAt(3, 0))
+	})
+}
+
 func TestSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 8, 1)
@@ -150,7 +164,7 @@ func TestAgreementResumesAfterADeadline(t *testing.T) {
 // Ranks, and above all leaders, die while the agreement runs.
 func TestSurvivorsAgree(t *testing.T) {
 	seeds := uint64(60)
-	if os.Getenv("GEX_TEST_FULL") != "" {
+	if os.Getenv("GEX_TEST_FULL") == "1" {
 		seeds = 3000
 	}
 	for seed := range seeds {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"runtime"
 
 	"go.uber.org/atomic"
@@ -15,6 +16,14 @@ import (
 
 // phases is how often a round works and then quiesces.
 const phases = 2
+
+// operations is how many the workers of a round share in each phase.
+func operations() int {
+	if *duration > 0 || *onlySeed != 0 || os.Getenv("GEX_TEST_FULL") == "1" {
+		return 600
+	}
+	return 250
+}
 
 // A round is one job, with settings drawn from a seed.
 type round struct {
@@ -31,7 +40,7 @@ func newRound(seed uint64) *round {
 	r := &round{seed: seed}
 	rng := r.random()
 	r.ranks, r.workers = pick(rng, 1, 2, 2, 3, 3, 4, 5), pick(rng, 1, 2, 4, 8)
-	r.steps = max(16, 600/r.ranks/r.workers)
+	r.steps = max(16, operations()/r.ranks/r.workers)
 	r.refusals, r.cuts = pick[uint64](rng, 0, 3, 10, 50), pick[uint64](rng, 0, 2, 10)
 	r.config = gex.Config{
 		Transport: []string{"shm", "unix", "tcp"}[seed%3],

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -21,29 +22,29 @@ import (
 
 type none = struct{}
 
-// heartbeat is short enough to wait for, and long enough for a loaded machine.
-const heartbeat = 2 * time.Second
+// heartbeat is short enough to wait for, and outlasts a loaded machine's stalls.
+const heartbeat = 3 * time.Second
 
 var (
 	full  = os.Getenv("GEX_TEST_FULL") == "1"
-	limit = gextest.Timeout(40 * time.Second)
+	limit = gextest.Timeout(time.Minute)
 )
+
+// shareMachine lets a test run beside others, except when it is timed.
+func shareMachine(t *testing.T) {
+	if !full {
+		t.Parallel()
+	}
+}
 
 // eachTransportAtOnce is for tests that mostly sleep. Unlike t.Parallel, it is
 // not limited to one test per core.
 func eachTransportAtOnce(t *testing.T, f func(t *testing.T, transport gextest.Option)) {
-	t.Parallel()
-	done := make(chan none)
-	names := []string{"shm", "unix", "tcp"}
-	for _, name := range names {
-		go func() {
-			defer func() { done <- none{} }()
-			t.Run(name, func(t *testing.T) { f(t, gextest.Transport(name)) })
-		}()
+	var all sync.WaitGroup
+	for _, name := range []string{"shm", "unix", "tcp"} {
+		all.Go(func() { t.Run(name, func(t *testing.T) { f(t, gextest.Transport(name)) }) })
 	}
-	for range names {
-		<-done
-	}
+	all.Wait()
 }
 
 // join joins, and returns each rank's process id.

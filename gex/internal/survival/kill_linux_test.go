@@ -21,6 +21,7 @@ import (
 var deaf = gextest.Config(gex.Config{Heartbeat: time.Hour})
 
 func TestKillEndsEveryWait(t *testing.T) {
+	shareMachine(t)
 	const victim = 2
 	gextest.EachTransport(t, func(t *testing.T, transport gextest.Option) {
 		gextest.Run(t, 4, func(ctx context.Context, rt *gex.Runtime) error {
@@ -92,8 +93,9 @@ func TestKillEndsEveryWait(t *testing.T) {
 // Rank 1 dies with a message prepared, and rank 2 in the middle of a large one.
 // Rank 0 has room for one large message, so rank 3's needs rank 2's back.
 func TestKilledSenderLeavesNoPart(t *testing.T) {
+	shareMachine(t)
 	config := gex.Config{Heartbeat: time.Hour, Limits: gex.Limits{Window: 256 << 10, LargeBudget: 1}}
-	gextest.EachTransport(t, func(t *testing.T, transport gextest.Option) {
+	eachTransportAtOnce(t, func(t *testing.T, transport gextest.Option) {
 		gextest.Run(t, 4, func(ctx context.Context, rt *gex.Runtime) error {
 			large := bytes.Repeat([]byte("whole"), 200_000)
 			take := gex.Handle(rt, "take", func(_ context.Context, m gex.Message[none]) error {

@@ -20,6 +20,7 @@ import (
 
 // Of 12 ranks, 3, 5, 6, 7 and 9 have no link to rank 0.
 func TestEveryRankHearsOfAnAbort(t *testing.T) {
+	shareMachine(t)
 	const size = 12
 	gextest.EachTransport(t, func(t *testing.T, transport gextest.Option) {
 		var joined sync.WaitGroup
@@ -105,7 +106,7 @@ func TestHandOverDenied(t *testing.T) {
 // Rank 1 finishes a barrier and closes while its link takes nothing for longer
 // than an Abort would wait. Rank 0 still needs its part.
 func TestDepartureFollowsTheLastRecords(t *testing.T) {
-	t.Parallel()
+	shareMachine(t)
 	var joined sync.WaitGroup
 	joined.Add(3)
 	gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ import (
 var impatient = gextest.Config(gex.Config{Heartbeat: heartbeat})
 
 func TestSilentRankIsDeadForGood(t *testing.T) {
+	shareMachine(t)
 	const victim = 1
 	eachTransportAtOnce(t, func(t *testing.T, transport gextest.Option) {
 		gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {
@@ -54,13 +56,20 @@ func TestSilentRankIsDeadForGood(t *testing.T) {
 	})
 }
 
-// Rank 1 is in a long handler while rank 2 is paused for part of the heartbeat
-// time. Then the whole job is paused for more than that, as by a suspended laptop.
+// longerThanHeartbeat is past the moment at which a silent rank is given up.
+const longerThanHeartbeat = heartbeat * 13 / 10
+
+// On each transport, rank 1 is in a long handler while rank 2 is paused for part
+// of the heartbeat time. Another job is paused whole, as by a suspended laptop.
 func TestSlownessIsNotDeath(t *testing.T) {
+	shareMachine(t)
+	var suspended sync.WaitGroup
+	defer suspended.Wait()
+	suspended.Go(func() { t.Run("suspended", suspendWholeJob) })
 	eachTransportAtOnce(t, func(t *testing.T, transport gextest.Option) {
 		gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {
 			slow := gex.Handle(rt, "slow", func(context.Context, gex.Message[none]) error {
-				time.Sleep(heartbeat * 13 / 10)
+				time.Sleep(longerThanHeartbeat)
 				return nil
 			})
 			pids := join(ctx, t, rt)
@@ -68,16 +77,23 @@ func TestSlownessIsNotDeath(t *testing.T) {
 				var ev gex.Event
 				require.NoError(t, slow.SendAsync(ctx, 1, none{}, nil, ev.Remote()))
 				pause(t, pids[2])
-				time.Sleep(heartbeat / 3)
+				time.Sleep(heartbeat / 4)
 				require.NoError(t, syscall.Kill(pids[2], syscall.SIGCONT))
 				require.NoError(t, ev.Wait(ctx))
-
-				all := strings.Trim(fmt.Sprint(pids), "[]")
-				script := fmt.Sprintf("kill -STOP %s; sleep %v; kill -CONT %[1]s", all, heartbeat.Seconds()*1.3)
-				require.NoError(t, exec.Command("sh", "-c", script).Run())
-				time.Sleep(heartbeat / 5)
 			}
 			return rt.Barrier(ctx)
 		}, transport, impatient, limit, gextest.Processes())
 	})
+}
+
+func suspendWholeJob(t *testing.T) {
+	gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {
+		if pids := join(ctx, t, rt); rt.Rank() == 0 {
+			all := strings.Trim(fmt.Sprint(pids), "[]")
+			script := fmt.Sprintf("kill -STOP %s; sleep %v; kill -CONT %[1]s", all, longerThanHeartbeat.Seconds())
+			require.NoError(t, exec.Command("sh", "-c", script).Run())
+			time.Sleep(heartbeat / 5) // two beats
+		}
+		return rt.Barrier(ctx)
+	}, impatient, limit, gextest.Processes())
 }

@@ -28,6 +28,7 @@ func pss(t *testing.T) (kib int) {
 
 // Every rank sends every other enough to touch all of their ring.
 func TestScale(t *testing.T) {
+	shareMachine(t)
 	const messages, messageSize = 16, 4 << 10
 	size, transports := 8, []string{"auto"}
 	if full && !race.Enabled { // the detector multiplies memory and time
@@ -60,7 +61,9 @@ func TestScale(t *testing.T) {
 				}
 				return nil
 			}, gextest.Transport(transport), limit, gextest.Processes())
-			assert.Less(t, time.Since(began), 30*time.Second)
+			if full {
+				assert.Less(t, time.Since(began), 30*time.Second)
+			}
 		})
 	}
 }

@@ -105,9 +105,12 @@ func (s *sampler) sampleHandlers(thorough bool) (moved bool) {
 }
 
 func (s *sampler) lookLocked(now time.Duration) (moved bool) {
-	if now-s.looked > s.pause {
-		s.moved, s.callback.since = now, now
-		clear(s.endpoints)
+	if gap := now - s.looked; gap > s.pause {
+		s.moved = now
+		s.callback.since += gap
+		for _, o := range s.endpoints {
+			o.since += gap // not reset, or a stall that goes on would be logged anew
+		}
 	}
 	s.looked = now
 	for _, e := range s.engine.Dispatcher.Endpoints() {

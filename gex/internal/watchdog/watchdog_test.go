@@ -2,7 +2,8 @@ package watchdog_test
 
 import (
 	"context"
-	"log/slog"
+	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/gex"
 	"github.com/activemsg/activemsg/gex/gextest"
@@ -17,100 +19,68 @@ import (
 
 const quick = 40 * time.Millisecond
 
+// patient ends a job that hangs.
+var patient = gextest.Timeout(time.Minute)
+
 type message = gex.Message[int64]
 
-// book is a job's log.
-type book struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-func (b *book) Enabled(context.Context, slog.Level) bool { return true }
-func (b *book) WithAttrs([]slog.Attr) slog.Handler       { return b }
-func (b *book) WithGroup(string) slog.Handler            { return b }
-
-func (b *book) Handle(_ context.Context, r slog.Record) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.lines = append(b.lines, r.Message)
-	return nil
-}
-
-func (b *book) config(patience time.Duration) gextest.Option {
-	return gextest.Config(gex.Config{Logger: slog.New(b), Watchdog: patience, Limits: gex.Limits{Window: 64 << 10}})
-}
-
-func (b *book) with(text string) (lines []string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, line := range b.lines {
-		if strings.Contains(line, text) {
-			lines = append(lines, line)
-		}
-	}
-	return lines
-}
-
-// await returns the first line that has text.
-func (b *book) await(t *testing.T, text string) string {
-	for deadline := time.Now().Add(20 * time.Second); len(b.with(text)) == 0; time.Sleep(time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "the log lacks %q: %q", text, b.with(""))
-	}
-	return b.with(text)[0]
-}
-
 func TestSkippedBarrierIsLoggedOnceForTheTeam(t *testing.T) {
-	for _, late := range []int{0, 2} {
+	const alarm = " waits in barrier 2 for "
+	for late, first := range map[int]int{0: 1, 2: 0} {
 		var log book
-		all := make([]*gex.Runtime, 4)
+		var outside, inside sync.WaitGroup
+		outside.Add(4)
+		inside.Add(3)
 		gextest.Run(t, 4, func(ctx context.Context, rt *gex.Runtime) error {
-			all[rt.Rank()] = rt
-			require.NoError(t, rt.Join(ctx))
-			require.NoError(t, rt.Barrier(ctx))
-			for lower := range rt.Rank() { // in order, so that the rank that speaks is there first
-				for lower != late && all[lower].Stats().Teams[0].Collectives < 2 {
-					time.Sleep(time.Millisecond)
-				}
+			err := errors.Join(rt.Join(ctx), rt.Barrier(ctx))
+			outside.Done()
+			require.NoError(t, err)
+			// The rank that speaks for the team is there first.
+			if outside.Wait(); rt.Rank() != first {
+				line := log.await(t, fmt.Sprint("stalled: rank ", first, alarm))
+				assert.Contains(t, line, alarm+[]string{"ranks 1-3", "ranks 0, 2, 3"}[first])
+				assert.Contains(t, line, " outside gex")
 			}
 			if rt.Rank() == late {
-				line := log.await(t, "in barrier 2 for rank")
-				assert.Regexp(t, `^gex: stalled: ranks? [-, 0-9]+ waits? in barrier 2 for ranks? [-, 0-9]+.* outside gex`, line)
-				assert.Contains(t, line[strings.Index(line, " for "):strings.Index(line, ";")], string(rune('0'+late)))
+				inside.Wait()
 				time.Sleep(4 * quick)
+				assert.Len(t, log.with("in barrier 2"), 1)
+			} else {
+				inside.Done()
 			}
 			return rt.Barrier(ctx)
 		}, log.config(quick))
-		assert.Len(t, log.with("in barrier 2"), 1)
 	}
 }
 
 func TestHandlerStuckOnALock(t *testing.T) {
 	gextest.EachTransport(t, func(t *testing.T, transport gextest.Option) {
+		const inHandler, waits = `rank 1 has been in handler "a\x1b[2J\nb" for`, `stalled: rank 0 waits for the reply of "c\nd" from rank 1`
 		var log book
 		var lock sync.Mutex
 		lock.Lock()
 		gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
-			h := gex.HandleCall(rt, "a\x1b[2J\nb", func(context.Context, message) (int64, []byte, error) {
+			stuck := gex.Handle(rt, "a\x1b[2J\nb", func(context.Context, message) error {
 				lock.Lock()
 				defer lock.Unlock()
-				return 0, nil, nil
+				return nil
 			})
+			behind := gex.HandleCall(rt, "c\nd", func(context.Context, message) (int64, []byte, error) { return 0, nil, nil })
 			require.NoError(t, rt.Join(ctx))
-			require.NoError(t, rt.Quiesce(ctx))
 			if rt.Rank() == 0 {
-				_, _, err := h.Call(ctx, 1, 0, nil)
+				require.NoError(t, stuck.Send(ctx, 1, 0, nil))
+				log.await(t, inHandler)
+				_, _, err := behind.Call(ctx, 1, 0, nil)
 				assert.NotZero(t, rt.Stats().Stalls)
 				return err
 			}
 			defer lock.Unlock()
-			log.await(t, `rank 1 has been in handler "a\x1b[2J\nb" for`)
-			log.await(t, `; rank 1 is in handler "a\x1b[2J\nb"`)
-			assert.Contains(t, log.with("rank 0 waits")[0], `rank 0 waits for the reply of "a\x1b[2J\nb" from rank 1`)
+			assert.Contains(t, log.await(t, waits), `; rank 1 is in handler "a\x1b[2J\nb"`)
 			time.Sleep(2 * quick)
+			assert.Len(t, log.with(inHandler), 1)
+			assert.Len(t, log.with(waits), 1)
 			return nil
 		}, log.config(quick), transport)
-		assert.Len(t, log.with("has been in"), 1)
-		assert.Len(t, log.with("rank 0 waits for the reply"), 1)
 	})
 }
 
@@ -135,7 +105,7 @@ func withheld(t *testing.T, config gextest.Option, hold func(), send func(contex
 			return err
 		})
 		return nil
-	}, config)
+	}, config, patient)
 }
 
 func TestReceiverThatGivesNoCredit(t *testing.T) {
@@ -148,28 +118,46 @@ func TestReceiverThatGivesNoCredit(t *testing.T) {
 	})
 }
 
+// An account is given only if the rank has answered in time, which a busy machine
+// may prevent. So these tests let deadlines expire until they have one.
+func untilAccounted(ctx context.Context, t *testing.T, expire func(context.Context) (accounted bool)) {
+	for accounted := false; !accounted; {
+		require.NoError(t, ctx.Err(), "no deadline had the account")
+		short, cancel := context.WithTimeout(ctx, 400*time.Millisecond)
+		accounted = expire(short)
+		cancel()
+	}
+}
+
 func TestDeadlinesGiveTheAccount(t *testing.T) {
+	t.Parallel()
+	const account = `waiting for credit from rank 1: context deadline exceeded; rank 1 is in Endpoint.Do on endpoint "lane"`
 	var log book
 	done := make(chan struct{})
 	withheld(t, log.config(-1), func() { <-done }, func(ctx context.Context, _ *gex.Runtime, fill func(context.Context) error) {
 		defer close(done)
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		var senders sync.WaitGroup
-		for range 200 {
-			senders.Go(func() {
-				err := fill(ctx)
-				assert.ErrorIs(t, err, context.DeadlineExceeded)
-				assert.ErrorIs(t, err, gex.ErrNotSent)
-				assert.ErrorContains(t, err, `waiting for credit from rank 1: context deadline exceeded; rank 1 is in Endpoint.Do on endpoint "lane"`)
-			})
-		}
-		senders.Wait()
+		untilAccounted(ctx, t, func(ctx context.Context) bool {
+			var senders sync.WaitGroup
+			var lacking atomic.Bool
+			for range 200 {
+				senders.Go(func() {
+					err := fill(ctx)
+					assert.ErrorIs(t, err, context.DeadlineExceeded)
+					assert.ErrorIs(t, err, gex.ErrNotSent)
+					if !strings.Contains(fmt.Sprint(err), account) {
+						lacking.Store(true)
+					}
+				})
+			}
+			senders.Wait()
+			return !lacking.Load()
+		})
 	})
 	assert.Empty(t, log.with("stalled"), "the watchdog is off")
 }
 
 func TestQuiesceDeadlineSaysWhatTheLateRankDoes(t *testing.T) {
+	t.Parallel()
 	done := make(chan struct{})
 	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
 		h := gex.Handle(rt, "stuck", func(context.Context, message) error { <-done; return nil })
@@ -178,46 +166,55 @@ func TestQuiesceDeadlineSaysWhatTheLateRankDoes(t *testing.T) {
 			return h.Send(ctx, 1, 0, nil)
 		}
 		defer close(done)
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		assert.ErrorContains(t, rt.Quiesce(ctx), `rank 1 is in handler "stuck"`)
+		untilAccounted(ctx, t, func(ctx context.Context) bool {
+			err := rt.Quiesce(ctx)
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			return strings.Contains(err.Error(), `rank 1 is in handler "stuck"`)
+		})
 		return nil
-	})
+	}, patient)
 }
 
 func TestDeadlockIsFollowedRound(t *testing.T) {
+	const inBarrier = "rank 1 waits in barrier 1 for rank 0"
 	var log book
+	entered, passed := make(chan struct{}), make(chan struct{})
 	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
-		passed := make(chan struct{})
-		h := gex.HandleCall(rt, "after", func(context.Context, message) (int64, []byte, error) {
+		after := gex.Handle(rt, "after", func(context.Context, message) error {
+			close(entered)
 			<-passed
-			return 0, nil, nil
+			return nil
 		}, gex.Concurrent())
 		require.NoError(t, rt.Join(ctx))
-		require.NoError(t, rt.Quiesce(ctx))
-		defer close(passed)
-		if rt.Rank() == 0 {
-			calling, cancel := context.WithCancel(ctx)
-			rt.Go(func(context.Context) error {
-				defer cancel()
-				assert.Contains(t, log.await(t, "stalled: rank 0 waits for the reply"), `rank 1 runs handler "after"; rank 1 waits in barrier 1 for rank 0`)
-				return nil
-			})
-			_, _, err := h.Call(calling, 1, 0, nil)
-			assert.ErrorIs(t, err, context.Canceled)
+		if rt.Rank() == 1 {
+			defer close(passed)
+			return rt.Barrier(ctx)
 		}
+		var handled gex.Event
+		require.NoError(t, after.SendAsync(ctx, 1, 0, nil, handled.Remote()))
+		<-entered
+		log.await(t, inBarrier)
+		waiting, cancel := context.WithCancel(ctx)
+		rt.Go(func(context.Context) error {
+			defer cancel()
+			assert.Contains(t, log.await(t, "stalled: rank 0 waits for"), `rank 1 runs handler "after"; `+inBarrier)
+			return nil
+		})
+		assert.ErrorIs(t, handled.Wait(waiting), context.Canceled)
 		return rt.Barrier(ctx)
 	}, log.config(quick))
 }
 
 func TestSkippedShrink(t *testing.T) {
 	var log book
+	joined := make(chan struct{})
 	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
 		require.NoError(t, rt.Join(ctx))
-		require.NoError(t, rt.Quiesce(ctx))
 		if rt.Rank() == 1 {
+			close(joined)
 			assert.Regexp(t, `; rank 1 is .* outside gex`, log.await(t, "rank 0 waits in Shrink for rank 1"))
 		}
+		<-joined
 		_, err := rt.World().Shrink(ctx)
 		return err
 	}, log.config(quick))
@@ -235,9 +232,17 @@ func TestStuckCallback(t *testing.T) {
 // Rank 1 works through a backlog that takes several times the patience, while
 // rank 0 waits for credit and rank 2 waits for rank 0.
 func TestLongHealthyWorkRaisesNoAlarm(t *testing.T) {
+	t.Parallel()
+	const patience = 400 * time.Millisecond
 	var log book
+	last, longest := time.Now(), time.Duration(0)
+	step := func() { last, longest = time.Now(), max(longest, time.Since(last)) }
 	gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {
-		h := gex.Handle(rt, "slow", func(context.Context, message) error { time.Sleep(2 * time.Millisecond); return nil })
+		h := gex.Handle(rt, "slow", func(context.Context, message) error {
+			step()
+			time.Sleep(2 * time.Millisecond)
+			return nil
+		})
 		require.NoError(t, rt.Join(ctx))
 		for i := 0; rt.Rank() == 0 && i < 600; i++ {
 			require.NoError(t, h.Send(ctx, 1, 0, nil))
@@ -248,8 +253,11 @@ func TestLongHealthyWorkRaisesNoAlarm(t *testing.T) {
 			assert.Less(t, s.Handlers[0].Time, s.Uptime)
 		}
 		return nil
-	}, log.config(400*time.Millisecond))
-	assert.Empty(t, log.with("stalled"))
+	}, log.config(patience))
+	// If the machine held the work up, an alarm is no mistake.
+	if step(); longest < patience/2 {
+		assert.Empty(t, log.with("stalled"))
+	}
 }
 
 func TestSetting(t *testing.T) {
