@@ -85,6 +85,23 @@ func TestSmallLongMessagesAreBatched(t *testing.T) {
 	})
 }
 
+func TestAConcurrentHandlersPayloadLandsBeforeLaterMessagesAreHandled(t *testing.T) {
+	const n = 100
+	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		memory := make([]byte, n)
+		landed := gex.Handle(rt, "landed", ignore[none], gex.Concurrent())
+		look := gex.Handle(rt, "look", func(_ context.Context, m gex.Message[int]) error { return intact(memory[m.Header:][:1], m.Header, 1) })
+		join(t, ctx, rt)
+		s, err := rt.Expose(memory)
+		must(t, err)
+		refs := make([]gex.Ref, 2)
+		must(t, gex.AllGather(ctx, rt.World(), refs, []gex.Ref{s.Ref()}))
+		for i := range n {
+			must(t, errors.Join(landed.SendLong(ctx, refs[1-rt.Rank()].Slice(i, 1), none{}, fill(i, 1)), look.Send(ctx, 1-rt.Rank(), i, nil)))
+		}
+	})
+}
+
 func TestMaxPayloadDoesNotBindLongMessages(t *testing.T) {
 	runRig(t, rigConfig{Config: gex.Config{Limits: gex.Limits{MaxPayload: 1}}}, func(r *rig) {
 		s := r.register(100)

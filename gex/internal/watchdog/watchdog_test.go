@@ -31,8 +31,11 @@ func TestSkippedBarrierIsLoggedOnceForTheTeam(t *testing.T) {
 		var outside, inside sync.WaitGroup
 		outside.Add(4)
 		inside.Add(3)
+		var ranks [4]*gex.Runtime
+		var earlier [4]uint64
 		gextest.Run(t, 4, func(ctx context.Context, rt *gex.Runtime) error {
 			err := errors.Join(rt.Join(ctx), rt.Barrier(ctx))
+			ranks[rt.Rank()] = rt
 			outside.Done()
 			require.NoError(t, err)
 			// The rank that speaks for the team is there first.
@@ -41,10 +44,14 @@ func TestSkippedBarrierIsLoggedOnceForTheTeam(t *testing.T) {
 				assert.Contains(t, line, alarm+[]string{"ranks 1-3", "ranks 0, 2, 3"}[first])
 				assert.Contains(t, line, " outside gex")
 			}
-			if rt.Rank() == late {
+			if earlier[rt.Rank()] = rt.Stats().Stalls; rt.Rank() == late {
 				inside.Wait()
 				time.Sleep(4 * quick)
-				assert.Len(t, log.with("in barrier 2"), 1)
+				for rank, other := range ranks {
+					// The first may have gone on to the barrier's second round, and stalled anew.
+					again := other.Stats().Stalls - earlier[rank]
+					assert.True(t, again == 0 || rank == first && again <= 2, "%q", log.with(""))
+				}
 			} else {
 				inside.Done()
 			}
