@@ -72,5 +72,5 @@ lint: $(LINTER) ## run gofmt, go vet and golangci-lint
 $(LINTER):
 	GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-api: ## record the public API in test/release/api.txt
+api: ## add new parts of the public API to test/release/api.txt
 	go test -count=1 -run '^TestAPI$$' ./test/release -record

@@ -12,6 +12,10 @@
 //   - Go values with strings and slices: [HandleValue] and [HandleValueCall].
 //   - Remote memory: [Runtime.Alloc], [Runtime.Put] and [Runtime.Get].
 //   - Collectives: [Team], [AllReduce] and its relatives.
+//   - Phases and failure: [Runtime.Quiesce], [Runtime.PeerDown] and [Team.Shrink].
+//
+// In names, Async means that completions report the outcome (see [Event]), V that
+// the data is a list or strided blocks, and Varying that the members' lengths differ.
 //
 // A handler is plain unless it is [Concurrent]. The plain handlers of an
 // [Endpoint] run one at a time and must not wait: their sends never do, and any

@@ -86,7 +86,8 @@ var (
 //	Err  error // why; Unwrap returns it
 type PeerError = errs.PeerError
 
-// RemoteError is the error with which a handler failed. Match a *RemoteError
+// RemoteError is the error with which a handler failed, or with which its rank
+// refused the message; a refusal also matches ErrNotSent. Match a *RemoteError
 // with errors.As. Its fields are:
 //
 //	Rank    int    // where the handler ran

@@ -4,7 +4,9 @@ import (
 	"flag"
 	"go/ast"
 	"go/importer"
+	"go/parser"
 	"go/token"
+	"go/types"
 	"io"
 	"os"
 	"path/filepath"
@@ -20,7 +22,7 @@ import (
 const recordFile = "api.txt"
 
 var (
-	record = flag.Bool("record", false, "rewrite "+recordFile)
+	record = flag.Bool("record", false, "add what is new to "+recordFile)
 
 	publicPackages = []string{module + "/gex", module + "/gex/gextest", module + "/outbuf", module + "/completion"}
 	// These pass between gexrun or gextest and the ranks that they start.
@@ -31,17 +33,63 @@ func TestAPI(t *testing.T) {
 	current := slices.Concat(exportedNames(t), commandFlags(t), variables(t))
 	slices.Sort(current)
 	current = slices.Compact(current)
-	if *record {
-		require.NoError(t, os.WriteFile(recordFile, []byte(strings.Join(current, "\n")+"\n"), 0o644))
-	}
 	text, err := os.ReadFile(recordFile)
 	require.NoError(t, err)
-	recorded := strings.Split(strings.TrimSpace(string(text)), "\n")
+	recorded := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	if *record { // which takes back no promise
+		recorded = slices.Compact(slices.Sorted(slices.Values(slices.Concat(recorded, current))))
+		require.NoError(t, os.WriteFile(recordFile, []byte(strings.Join(recorded, "\n")+"\n"), 0o644))
+	}
 	if gone := without(recorded, current); gone != "" {
 		t.Errorf("removed or changed, which breaks programs that use it; put it back:\n%s", gone)
 	}
 	if added := without(current, recorded); added != "" {
 		t.Errorf("new; to promise it in every later release, run make api and commit test/release/%s:\n%s", recordFile, added)
+	}
+}
+
+func TestListingShowsIncompatibleChanges(t *testing.T) {
+	list := func(code string) []string {
+		files := token.NewFileSet()
+		file, err := parser.ParseFile(files, "p.go", "package p\n"+code, 0)
+		require.NoError(t, err)
+		pkg, err := new(types.Config).Check("p", files, []*ast.File{file}, nil)
+		require.NoError(t, err)
+		return describe(pkg)
+	}
+	for _, c := range []struct {
+		before, after string
+		breaks        bool
+	}{
+		{"func F() {}", "func G() {}", true},
+		{"func F(int) {}", "func F(int64) {}", true},
+		{"func F(int) {}", "func F(int, ...bool) {}", true},
+		{"func F[T any]() {}", "func F[T comparable]() {}", true},
+		{"const C = 1", "const C = 2", true},
+		{"const C = 1", "const C int = 1", true},
+		{"var V error", "var V string", true},
+		{"type T struct{ A, B int }", "type T struct{ A int }", true},
+		{"type T struct{ A int `json:\"a\"` }", "type T struct{ A int `json:\"b\"` }", true},
+		{"type T struct{ A int }", "type T struct{ A int; b []int }", true},
+		{"type T int; func (T) M() {}", "type T int; func (*T) M() {}", true},
+		{"type I interface{ M() }", "type I interface{ M(); N() }", true},
+		{"type I interface{ ~int | ~uint }", "type I interface{ ~int }", true},
+		{"type t struct{ A int }; type T = t", "type t struct{ B int }; type T = t", true},
+		{"func F(a int) {}", "func F(b int) {}; func G() {}", false},
+		{"type T struct{ A int }", "type T struct{ A, B, c int }; func (T) M() {}", false},
+	} {
+		assert.Equal(t, c.breaks, without(list(c.before), list(c.after)) != "", "from %s to %s", c.before, c.after)
+	}
+}
+
+func TestMisspellingsOfEveryVariableAreKnown(t *testing.T) {
+	code, err := os.ReadFile(filepath.Join(root, "gex", "environment.go"))
+	require.NoError(t, err)
+	_, known, _ := strings.Cut(string(code), "known := ")
+	for _, line := range variables(t) {
+		if name := strings.TrimPrefix(line, "variable "); strings.HasPrefix(name, "GEX_") {
+			assert.Contains(t, known, `"`+name+`"`)
+		}
 	}
 }
 

@@ -108,9 +108,13 @@ func (l *listing) addType(name string, t types.Type) {
 	default:
 		l.add("%s %s", head, typeString(u))
 	}
-	onValue := types.NewMethodSet(t)
+	onValue, onPointer := types.NewMethodSet(t), types.NewMethodSet(types.NewPointer(t))
+	// A struct that programs hold by value may be a map's key.
+	if _, isStruct := t.Underlying().(*types.Struct); isStruct && types.Comparable(t) && onPointer.Len() == onValue.Len() {
+		l.add("%s comparable", name)
+	}
 	l.addMethods(name, "method", onValue, new(types.MethodSet))
-	l.addMethods(name, "pointer method", types.NewMethodSet(types.NewPointer(t)), onValue)
+	l.addMethods(name, "pointer method", onPointer, onValue)
 }
 
 // terms spells out the types that a constraint allows.
