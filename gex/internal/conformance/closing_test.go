@@ -121,13 +121,17 @@ func waitsOnRank2(end func(rt *gex.Runtime), causes ...error) body {
 		side := rt.Endpoint("side")
 		finish := gex.Handle(rt, "finish", func(context.Context, gex.Message[none]) error { over.open(); return nil }, gex.On(side))
 		die := gex.Handle(rt, "die", func(context.Context, gex.Message[none]) error { end(rt); return nil }, gex.On(side))
+		var joined atomic.Int32 // rank 2's end could fail a Join
+		ready := gex.Handle(rt, "ready", func(context.Context, gex.Message[none]) error { joined.Inc(); return nil })
 		join(t, ctx, rt)
 		if rt.Rank() != 0 {
+			must(t, ready.Send(ctx, 0, none{}, nil))
 			if _ = over.wait(ctx); rt.Rank() == 1 {
 				wantDown(t, rt.Close(ctx), 2)
 			}
 			return
 		}
+		await(t, ctx, "the others", func() bool { return joined.Load() == 2 })
 		var handled, left gex.Event
 		must(t, hold.SendAsync(ctx, 2, none{}, nil, handled.Remote()))
 		waits := []func() error{

@@ -20,7 +20,7 @@ func TestEveryAccessCompletesOnceWhenEitherRankAborts(t *testing.T) {
 		for round := range scale(2, 20) {
 			cfg := gex.Config{Long: strategy, Lanes: 2, Heartbeat: time.Hour, Limits: gex.Limits{FragmentSize: 8 << 10}}
 			runRig(t, rigConfig{Config: cfg, options: []gextest.Option{gextest.MayFail(0, 1)}}, func(r *rig) {
-				s := r.register(6 * room)
+				s := r.expose(6 * room)
 				r.b.handle(ignore[int])
 				var calls, owed atomic.Int64
 				inParallel(6, func(kind int) {

@@ -69,7 +69,7 @@ func TestSmallLongMessagesAreBatched(t *testing.T) {
 	eachRig(t, rigConfig{gated: true}, func(r *rig) {
 		r.b.handle(ignore[int])
 		for _, size := range []int{8, 4 << 10} {
-			s, data := r.register(n*size), noise(1, n*size)
+			s, data := r.expose(n*size), noise(1, n*size)
 			before := r.a.Stats().Peers[1].Batches
 			r.a.allowance.Store(0)
 			for i := range n {
@@ -104,7 +104,7 @@ func TestAConcurrentHandlersPayloadLandsBeforeLaterMessagesAreHandled(t *testing
 
 func TestMaxPayloadDoesNotBindLongMessages(t *testing.T) {
 	runRig(t, rigConfig{Config: gex.Config{Limits: gex.Limits{MaxPayload: 1}}}, func(r *rig) {
-		s := r.register(100)
+		s := r.expose(100)
 		r.b.handle(ignore[int])
 		require.NoError(r, errors.Join(r.a.note.SendLong(r.ctx, s.Ref(), 0, noise(1, 100)), r.quiesce()))
 		r.same(noise(1, 100), s.Bytes(), "the segment")
@@ -114,7 +114,7 @@ func TestMaxPayloadDoesNotBindLongMessages(t *testing.T) {
 func TestReverseGetsAreBounded(t *testing.T) {
 	cfg := gex.Config{Long: "get", Limits: gex.Limits{MaxReverseGets: 3}}
 	eachRig(t, rigConfig{Config: cfg, gated: true}, func(r *rig) {
-		s, handled := r.register(20*100), 0
+		s, handled := r.expose(20*100), 0
 		r.b.handle(func(context.Context, gex.Message[int]) error { handled++; return nil })
 		r.b.allowance.Store(0)
 		var done gex.Event
@@ -135,7 +135,7 @@ func TestAMappedSourceIsFetchedByItsTarget(t *testing.T) {
 			source, err := r.a.Alloc(8 + size)
 			require.NoError(r, err)
 			require.NoError(r, r.b.Map(r.ctx, source.Ref()))
-			data, dst := source.Bytes()[8:], r.register(size)
+			data, dst := source.Bytes()[8:], r.expose(size)
 			copy(data, noise(1, size))
 			r.b.handle(func(context.Context, gex.Message[int]) error { return dst.Free() })
 			var done gex.Event
@@ -151,7 +151,7 @@ func TestACancelledLongMessageIsNotHandled(t *testing.T) {
 	size := severalFragments
 	eachStrategy(t, func(t *testing.T, strategy string) {
 		runRig(t, stallable(gex.Config{Long: strategy}), func(r *rig) {
-			s, data := r.register(size), noise(1, size)
+			s, data := r.expose(size), noise(1, size)
 			var handled []int
 			r.b.handle(func(_ context.Context, m gex.Message[int]) error { handled = append(handled, m.Header); return nil })
 			err := r.a.note.SendLong(r.stallAfter(r.a, size/3), s.Ref(), 1, data)
@@ -188,7 +188,7 @@ func TestALongMessageDoesNotWaitForItsOwnCompletion(t *testing.T) {
 	const limit = 1 << 15 // of completions with one peer
 	// A ring would take the answers that are to be held back.
 	runRig(t, rigConfig{gated: true, options: []gextest.Option{gextest.Transport("unix")}}, func(r *rig) {
-		s := r.register(16)
+		s := r.expose(16)
 		r.b.handle(ignore[int])
 		words := gex.AtomicsAt[int64](r.a.Runtime, s.Ref())
 		require.NoError(r, words.Store(r.ctx, 0, 0))

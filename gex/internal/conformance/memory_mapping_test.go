@@ -60,7 +60,7 @@ func TestEachStepOfMappingCanFail(t *testing.T) {
 				require.ErrorContains(r, r.a.Map(r.ctx, s.Ref()), string(step))
 				r.putArrives(s, 5)
 			}
-			require.ErrorContains(r, r.a.Map(r.ctx, r.register(1).Ref()), "exposed slice")
+			require.ErrorContains(r, r.a.Map(r.ctx, r.expose(1).Ref()), "exposed slice")
 		})
 	})
 }
@@ -81,7 +81,7 @@ func TestRingsAreRetriedAndThenSegmentsMapped(t *testing.T) {
 				on := func(transport string) bool {
 					return r.a.Stats().Peers[1].Transport == transport && r.b.Stats().Peers[0].Transport == transport
 				}
-				s := r.register(5000)
+				s := r.expose(5000)
 				r.putArrives(s, 1)
 				require.ErrorContains(r, r.a.Map(r.ctx, s.Ref()), errStepFailed.Error())
 				require.True(r, on("unix"))

@@ -160,7 +160,7 @@ func (r *rig) alloc(size int, options ...gex.SegmentOption) *gex.Segment {
 	return s
 }
 
-func (r *rig) register(size int, options ...gex.SegmentOption) *gex.Segment {
+func (r *rig) expose(size int, options ...gex.SegmentOption) *gex.Segment {
 	r.Helper()
 	s, err := r.b.Expose(make([]byte, size), options...)
 	require.NoError(r, err)
@@ -170,7 +170,7 @@ func (r *rig) register(size int, options ...gex.SegmentOption) *gex.Segment {
 // bothKinds runs f with each way to make a segment.
 func (r *rig) bothKinds(f func(newSegment func(int, ...gex.SegmentOption) *gex.Segment)) {
 	f(r.alloc)
-	f(r.register)
+	f(r.expose)
 }
 
 // same is require.Equal without its cost and its output.

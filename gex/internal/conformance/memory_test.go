@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -106,12 +105,10 @@ func TestBadAccessesWriteNothing(t *testing.T) {
 	})
 }
 
-func errorOf[T any](_ T, err error) error { return err }
-
 func TestAnErrorThatNobodyHearsFailsQuiesce(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, strategy string) {
 		runRig(t, rigConfig{Config: gex.Config{Long: strategy}}, func(r *rig) {
-			s := r.register(8)
+			s := r.expose(8)
 			require.NoError(r, s.Free())
 			require.NoError(r, r.a.PutAsync(r.ctx, s.Ref(), make([]byte, 8)))
 			require.ErrorIs(r, r.quiesce(), gex.ErrStaleReference)
@@ -122,9 +119,9 @@ func TestAnErrorThatNobodyHearsFailsQuiesce(t *testing.T) {
 	})
 }
 
-func TestRegisteredTwiceFreedTwice(t *testing.T) {
+func TestExposedTwiceFreedTwice(t *testing.T) {
 	eachRig(t, rigConfig{}, func(r *rig) {
-		first := r.register(2)
+		first := r.expose(2)
 		second, err := r.b.Expose(first.Bytes())
 		require.NoError(r, err)
 		require.NoError(r, first.Free())
@@ -167,7 +164,7 @@ func TestFreeWaitsForNoStalledPeer(t *testing.T) {
 	size := severalFragments
 	eachRig(t, stallable(gex.Config{}), func(r *rig) {
 		var done gex.Event
-		s, buf := r.register(size), noise(1, size)
+		s, buf := r.expose(size), noise(1, size)
 		stalled := r.stallAfter(r.a, size/3)
 		require.NoError(r, r.a.PutAsync(r.ctx, s.Ref(), buf, done.Remote()))
 		<-stalled.Done()
@@ -177,7 +174,7 @@ func TestFreeWaitsForNoStalledPeer(t *testing.T) {
 		require.ErrorIs(r, done.Wait(r.ctx), gex.ErrStaleReference)
 		r.same(make([]byte, size), s.Bytes(), "the freed slice")
 
-		s = r.register(size)
+		s = r.expose(size)
 		stalled = r.stallAfter(r.b, size/3)
 		require.NoError(r, r.a.GetAsync(r.ctx, buf, s.Ref(), done.Remote()))
 		<-stalled.Done()
@@ -192,7 +189,7 @@ func TestFreeWaitsForNoStalledPeer(t *testing.T) {
 func TestCancelledTransfersLetGoOfTheirBuffers(t *testing.T) {
 	size := severalFragments
 	test := func(r *rig) {
-		s, data := r.register(size), noise(1, size)
+		s, data := r.expose(size), noise(1, size)
 		for _, part := range []int{0, size / 3} {
 			copy(s.Bytes(), data)
 			buf := make([]byte, size)
@@ -226,7 +223,7 @@ func TestCancelledTransfersLetGoOfTheirBuffers(t *testing.T) {
 func TestAccessesEndWhenTheOwnerDoes(t *testing.T) {
 	size := severalFragments
 	eachRig(t, stallable(gex.Config{}, gextest.MayFail(1)), func(r *rig) {
-		mapped, served := r.alloc(size), r.register(size)
+		mapped, served := r.alloc(size), r.expose(size)
 		var events [4]gex.Event
 		stalled := r.stallAfter(r.b, size/3)
 		require.NoError(r, r.a.GetAsync(r.ctx, make([]byte, size), served.Ref(), events[0].Local()))
@@ -286,7 +283,7 @@ func TestAccessesFromAPlainHandler(t *testing.T) {
 
 func TestHandlersPutsAreBounded(t *testing.T) {
 	eachRig(t, rigConfig{Config: gex.Config{Limits: gex.Limits{MaxOverflow: 64 << 10}}, gated: true}, func(r *rig) {
-		s := r.register(100 << 10)
+		s := r.expose(100 << 10)
 		r.b.allowance.Store(0) // so no put is answered
 		refused := make(chan error, 1)
 		r.a.handle(func(ctx context.Context, _ gex.Message[int]) (err error) {
@@ -301,96 +298,6 @@ func TestHandlersPutsAreBounded(t *testing.T) {
 		r.b.resume()
 		require.ErrorIs(r, err, gex.ErrOverflow)
 		require.ErrorIs(r, err, gex.ErrNotSent)
-	})
-}
-
-func testAtomics[T gex.Word](r *rig, s *gex.Segment, minusOne T, bitwise bool) {
-	a := gex.AtomicsAt[T](r.a.Runtime, s.Ref())
-	view, err := gex.View[T](s.Bytes())
-	require.NoError(r, err)
-	require.NoError(r, a.Store(r.ctx, 1, 5))
-	want := T(5)
-	then := func(next T) func(T, error) {
-		return func(old T, err error) {
-			r.Helper()
-			require.NoError(r, err)
-			require.Equal(r, [4]T{want, 0, next, 0}, [4]T{old, view[0], view[1], view[2]})
-			want = next
-		}
-	}
-	then(5)(a.Load(r.ctx, 1))
-	then(4)(a.Add(r.ctx, 1, minusOne))
-	then(min(4, minusOne))(a.Min(r.ctx, 1, minusOne))
-	then(max(want, 9))(a.Max(r.ctx, 1, 9))
-	then(6)(a.Swap(r.ctx, 1, 6))
-	then(6)(a.CompareAndSwap(r.ctx, 1, 7, 8))
-	then(12)(a.CompareAndSwap(r.ctx, 1, 6, 12))
-	if bitwise {
-		then(4)(a.And(r.ctx, 1, 6))
-		then(7)(a.Or(r.ctx, 1, 3))
-		then(2)(a.Xor(r.ctx, 1, 5))
-	}
-	var done gex.Event
-	old := want
-	require.NoError(r, a.Async(r.ctx, gex.AtomicCompareAndSwap, 1, 3, &old, done.Local()))
-	require.NoError(r, done.Wait(r.ctx))
-	then(3)(old, nil)
-	require.NoError(r, a.Async(r.ctx, gex.AtomicSwap, 1, 0, &old, done.Remote()))
-	require.NoError(r, done.Wait(r.ctx))
-	then(0)(old, nil)
-}
-
-func TestEveryAtomicOnEveryType(t *testing.T) {
-	eachRig(t, rigConfig{}, func(r *rig) {
-		r.bothKinds(func(newSegment func(int, ...gex.SegmentOption) *gex.Segment) {
-			s := newSegment(32)
-			testAtomics[int32](r, s, -1, true)
-			testAtomics[int64](r, s, -1, true)
-			testAtomics[uint32](r, s, math.MaxUint32, true)
-			testAtomics[uint64](r, s, math.MaxUint64, true)
-			testAtomics[float32](r, s, -1, false)
-			testAtomics[float64](r, s, -1, false)
-		})
-	})
-}
-
-// On shared memory the word is reached three ways at once: by its owner, through
-// a mapping, and through the owner's reader.
-func TestAtomicsAreAtomicAmongAllPaths(t *testing.T) {
-	const each = 300
-	eachRig(t, rigConfig{ranks: 3}, func(r *rig) {
-		r.ranks[2].failing.Store(string(segment.StepAttach))
-		s := r.alloc(8)
-		var tickets sync.Map
-		require.NoError(r, errors.Join(r.together(func(k *rigRank) error {
-			for range each {
-				ticket, err := gex.AtomicsAt[float64](k.Runtime, s.Ref()).Add(r.ctx, 0, 1)
-				if _, taken := tickets.LoadOrStore(ticket, true); taken || err != nil || ticket >= 3*each {
-					return errors.Join(errors.New("a bad ticket"), err)
-				}
-			}
-			return nil
-		})...))
-		require.EqualValues(r, each, r.ranks[2].memory().SentAtomics)
-	})
-}
-
-// The race detector does not see mapped memory, so it must be told.
-func TestALockOfAtomicsGuardsPlainVariables(t *testing.T) {
-	eachRig(t, rigConfig{}, func(r *rig) {
-		s, guarded := r.alloc(4), 0
-		require.NoError(r, errors.Join(r.together(func(k *rigRank) (err error) {
-			lock := gex.AtomicsAt[int32](k.Runtime, s.Ref())
-			for taken := 0; taken < 50 && err == nil; {
-				var held int32
-				if held, err = lock.Swap(r.ctx, 0, 1); held == 0 && err == nil {
-					guarded, taken = guarded+1, taken+1
-					err = lock.Store(r.ctx, 0, 0)
-				}
-			}
-			return err
-		})...))
-		require.Equal(r, 100, guarded)
 	})
 }
 
@@ -430,7 +337,7 @@ func TestMappedAccessesAllocateAndSendNothing(t *testing.T) {
 func TestQuiesceWaitsForACancelledPut(t *testing.T) {
 	size := severalFragments
 	eachRig(t, stallable(gex.Config{}), func(r *rig) {
-		s := r.register(size)
+		s := r.expose(size)
 		require.ErrorIs(r, r.a.Put(r.stallAfter(r.a, size/3), s.Ref(), noise(1, size)), context.Canceled)
 		// Quiesce's own records may take another way than the rest of the put.
 		pending := r.a.Stats().Peers[1].PendingCompletions

@@ -11,7 +11,6 @@ import (
 	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
-	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/poller"
 )
 
@@ -125,39 +124,4 @@ func (e *Engine) listen(site bootstrap.Site) (card bootstrap.Card, err error) {
 		card.Address = e.Mesh.Address()
 	}
 	return card, err
-}
-
-// Connect starts to link to a rank, unless that has been done. Whoever waits for
-// a rank calls it, to learn if the rank dies.
-func (e *Engine) Connect(rank int) {
-	if p := e.peers[rank]; p.dialled.Load() || p.dialled.Swap(true) {
-		return
-	}
-	if rank != e.Rank {
-		e.Mesh.Connect(rank)
-		return
-	}
-	e.link(rank, mesh.Connection{Link: transport.NewLoop(min(e.Settings.RingSize, 256*kib)), Transport: "self", Why: "it is this rank"})
-}
-
-func (e *Engine) stopParts() {
-	if e.Poller != nil {
-		e.Poller.Stop()
-	}
-	if e.Mesh != nil {
-		e.Mesh.Close()
-	}
-}
-
-// LocalRanks returns the ranks that share this host.
-func (e *Engine) LocalRanks(ctx context.Context) ([]int, error) {
-	switch err := e.Ready(); {
-	case err != nil:
-		return nil, err
-	case e.MustNotWait():
-		return nil, errs.CannotWait("asking the peers")
-	case e.Mesh == nil:
-		return []int{e.Rank}, nil
-	}
-	return e.Mesh.Local(ctx)
 }

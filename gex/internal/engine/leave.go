@@ -126,3 +126,12 @@ func (e *Engine) teardown() {
 		f()
 	}
 }
+
+func (e *Engine) stopParts() {
+	if e.Poller != nil {
+		e.Poller.Stop()
+	}
+	if e.Mesh != nil {
+		e.Mesh.Close()
+	}
+}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"io"
 	"syscall"
@@ -71,6 +72,32 @@ func (e *Engine) State(rank int) PeerState {
 
 // Down returns why a rank is gone, or nil.
 func (e *Engine) Down(rank int) *errs.PeerError { return e.peers[rank].down.Load() }
+
+// LocalRanks returns the ranks that share this host.
+func (e *Engine) LocalRanks(ctx context.Context) ([]int, error) {
+	switch err := e.Ready(); {
+	case err != nil:
+		return nil, err
+	case e.MustNotWait():
+		return nil, errs.CannotWait("asking the peers")
+	case e.Mesh == nil:
+		return []int{e.Rank}, nil
+	}
+	return e.Mesh.Local(ctx)
+}
+
+// Connect starts to link to a rank, unless that has been done. Whoever waits for
+// a rank calls it, to learn if the rank dies.
+func (e *Engine) Connect(rank int) {
+	if p := e.peers[rank]; p.dialled.Load() || p.dialled.Swap(true) {
+		return
+	}
+	if rank != e.Rank {
+		e.Mesh.Connect(rank)
+		return
+	}
+	e.link(rank, mesh.Connection{Link: transport.NewLoop(min(e.Settings.RingSize, 256*kib)), Transport: "self", Why: "it is this rank"})
+}
 
 // link takes a new connection. The reader starts on it before anything is written.
 func (e *Engine) link(rank int, c mesh.Connection) {

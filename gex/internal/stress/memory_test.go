@@ -24,7 +24,7 @@ func init() {
 }
 
 // An accessor is one rank's part in the mix of remote memory. Every rank has an
-// allocated segment and a registered one, each a counter and then the plots.
+// allocated segment and an exposed one, each a counter and then the plots.
 type accessor struct {
 	round    *round
 	me       *rank
@@ -82,11 +82,11 @@ func (a *accessor) share(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	registered, err := a.me.Expose(make([]byte, size))
+	exposed, err := a.me.Expose(make([]byte, size))
 	if err != nil {
 		return err
 	}
-	return gex.AllGather(ctx, a.me.World(), a.segments, []gex.Ref{allocated.Ref(), registered.Ref()})
+	return gex.AllGather(ctx, a.me.World(), a.segments, []gex.Ref{allocated.Ref(), exposed.Ref()})
 }
 
 // plot picks a range of one of the worker's plots, and its model.

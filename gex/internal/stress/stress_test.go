@@ -116,7 +116,13 @@ func (r *round) run(t *testing.T) {
 	for _, check := range r.checks {
 		require.NoError(t, check())
 	}
-	goleak.VerifyNone(t, ignore)
+	// A goroutine that has been told to end still needs a turn, for which Find
+	// waits under a second.
+	leak := goleak.Find(ignore)
+	for began := time.Now(); leak != nil && time.Since(began) < *hangTime/4; {
+		leak = goleak.Find(ignore)
+	}
+	require.NoError(t, leak)
 }
 
 func inOrder(ctx context.Context, steps ...func(context.Context) error) error {

@@ -20,8 +20,6 @@ type alarms struct {
 	mu    sync.Mutex
 	count uint64
 	texts []string
-
-	accounts map[int]account // for deadlines, by the first rank awaited
 }
 
 func (a *alarms) latest() []string {

@@ -1,6 +1,7 @@
 package watchdog
 
 import (
+	"sync"
 	"time"
 
 	"github.com/activemsg/activemsg/poller"
@@ -17,6 +18,12 @@ const (
 	reuse    = 10 * time.Millisecond   // calls that expire together share an account
 	maxAsked = 4                       // ranks, for one wait
 )
+
+// accounts holds the latest account of each rank.
+type accounts struct {
+	mu sync.Mutex
+	of map[int]account
+}
 
 type account struct {
 	text string
@@ -57,9 +64,9 @@ func (w *Watchdog) Describe(ranks []int) string {
 	if len(ranks) == 0 {
 		return ""
 	}
-	a, now := &w.alarms, w.engine.Clock.Now()
+	a, now := &w.accounts, w.engine.Clock.Now()
 	a.mu.Lock()
-	last, made := a.accounts[ranks[0]]
+	last, made := a.of[ranks[0]]
 	a.mu.Unlock()
 	if made && len(ranks) == 1 && now-last.made < reuse {
 		return last.text
@@ -68,10 +75,10 @@ func (w *Watchdog) Describe(ranks []int) string {
 	if len(ranks) == 1 {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if a.accounts == nil {
-			a.accounts = map[int]account{}
+		if a.of == nil {
+			a.of = map[int]account{}
 		}
-		a.accounts[ranks[0]] = account{text, w.engine.Clock.Now()}
+		a.of[ranks[0]] = account{text, w.engine.Clock.Now()}
 	}
 	return text
 }

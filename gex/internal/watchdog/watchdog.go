@@ -44,6 +44,7 @@ type Watchdog struct {
 	sampler  sampler
 	hearsay  hearsay
 	alarms   alarms
+	accounts accounts
 	meetings meetings
 
 	lifecycle sync.Mutex
