@@ -8,10 +8,6 @@ import (
 	"strings"
 )
 
-// ErrPanic marks a handler, callback or goroutine that panicked or called
-// runtime.Goexit.
-var ErrPanic = errors.New("panic")
-
 // RemoteError is the error with which a handler failed.
 type RemoteError struct {
 	Rank    int

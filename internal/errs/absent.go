@@ -1,11 +1,5 @@
 package errs
 
-import "errors"
-
-// ErrTeamBroken marks the failure of a collective that some members of the team
-// may have finished and others not, and of every later one on that team.
-var ErrTeamBroken = errors.New("the team is broken")
-
 // AbsentError names the ranks that a collective was waiting for at its
 // deadline, by their rank in the job.
 type AbsentError struct {
