@@ -24,11 +24,14 @@ type links struct {
 	socket      *source             // the last one with traffic, until it cools
 	manySockets bool
 	gateShut    bool
+	reads       int  // of socket, since it became that or the gate was open
+	muted       bool // socket, which is then read in every pass
 	passes      uint
 }
 
 type source struct {
 	Source
+	token            int32
 	ring             *transport.Ring // nil for a socket
 	listed           bool            // in hot, or in due
 	active, finished bool
@@ -38,7 +41,7 @@ type source struct {
 // function, also the reader's, that closes the source.
 func (p *Poller) Add(l transport.Link, from Source) (remove func()) {
 	p.lastToken++
-	token, s := p.lastToken, &source{Source: from}
+	token, s := p.lastToken, &source{Source: from, token: p.lastToken}
 	s.ring, _ = l.(*transport.Ring)
 	if err := p.set.Add(l, token); err != nil {
 		s.Close(err)
@@ -46,17 +49,20 @@ func (p *Poller) Add(l transport.Link, from Source) (remove func()) {
 	}
 	p.sources[token] = s
 	p.list(s)
-	return func() {
-		if !s.finished {
-			s.finished = true
-			delete(p.sources, token)
-			p.hot = slices.DeleteFunc(p.hot, func(h *source) bool { return h == s })
-			if p.socket == s {
-				p.socket = nil
-			}
-			s.Close(nil)
-		}
+	return func() { p.remove(s, nil) }
+}
+
+func (p *Poller) remove(s *source, cause error) {
+	if s.finished {
+		return
 	}
+	s.finished = true
+	delete(p.sources, s.token)
+	p.hot = slices.DeleteFunc(p.hot, func(h *source) bool { return h == s })
+	if p.socket == s {
+		p.socket, p.muted, p.reads = nil, false, 0
+	}
+	s.Close(cause)
 }
 
 func (p *Poller) list(s *source) {
@@ -123,9 +129,11 @@ func (p *Poller) pass(t *Turn) (progress bool) {
 
 func (p *Poller) readSockets(t *Turn) bool {
 	if p.due.Len() == 0 {
-		if p.socket == nil || p.manySockets || p.passes%16 == 0 || p.set.Signalled() {
+		look := p.socket == nil || p.manySockets || !p.muted && p.passes%16 == 0 || p.set.Signalled()
+		if look {
 			p.look()
-		} else {
+		}
+		if !look || p.muted {
 			p.list(p.socket)
 		}
 	}
@@ -135,12 +143,36 @@ func (p *Poller) readSockets(t *Turn) bool {
 			continue
 		}
 		if !s.finished {
-			p.manySockets = p.manySockets || p.socket != nil && p.socket != s
-			p.socket, s.active = s, true
+			p.heat(s)
 		}
 		return true
 	}
 	return false
+}
+
+// muteAfter reads of one socket in a row are worth two system calls to mute it.
+const muteAfter = 32
+
+// heat notes traffic on a socket.
+func (p *Poller) heat(s *source) {
+	if p.socket != s {
+		p.manySockets = p.manySockets || p.socket != nil
+		p.unmute()
+	}
+	p.socket, s.active = s, true
+	if p.reads++; p.reads >= muteAfter && !p.muted && p.gateShut && !p.manySockets {
+		p.muted = true
+		_ = p.set.Mute(s.token, true) // at worst it is still watched
+	}
+}
+
+func (p *Poller) unmute() {
+	if p.reads = 0; p.muted {
+		p.muted = false
+		if err := p.set.Mute(p.socket.token, false); err != nil {
+			p.remove(p.socket, err)
+		}
+	}
 }
 
 func (p *Poller) attend(a transport.Attention) {
@@ -157,7 +189,9 @@ func (p *Poller) attend(a transport.Attention) {
 // gate keeps packets from waking the poller's thread while a reader spins.
 func (p *Poller) gate(shut bool) {
 	if shut != p.gateShut {
-		p.gateShut = shut
+		if p.gateShut = shut; !shut {
+			p.unmute()
+		}
 		p.set.Gate(!shut)
 	}
 }
@@ -182,6 +216,7 @@ func (p *Poller) cool() {
 		if s := p.socket; s.active {
 			s.active = false
 		} else {
+			p.unmute()
 			p.socket = nil
 		}
 	}

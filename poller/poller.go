@@ -67,6 +67,10 @@ type Work interface {
 // turnSize holds the largest frame, behind what is left of a fragment's padding.
 const turnSize = wire.MaxFrame + 4*wire.SealSize
 
+// idleWakes is how many waiters the poller wakes, with nothing else to do in
+// between, before it leaves the links to them.
+const idleWakes = 8
+
 // The reader word holds a role. While the poller is in a handler it also holds
 // the number of that visit, so that the monitor can tell a long one.
 const (
@@ -191,12 +195,14 @@ func (p *Poller) serve(t *Turn) bool {
 	p.attend(transport.Polling)
 	p.look()
 	var s spin
-	serving := false // the peers have asked for something, and may well ask again
+	// While the peers ask for something, they may well ask again. Once the poller
+	// only wakes waiters, they do better to read for themselves.
+	serving := 0
 	for !p.stopping.Load() {
 		t.Messages, t.Served = 0, false
 		interest := p.interest.Load()
 		if !p.pass(t) {
-			if !serving && interest == 0 || !p.idle(&s) {
+			if serving == 0 && interest == 0 || !p.idle(&s) {
 				return true
 			}
 			continue
@@ -204,9 +210,14 @@ func (p *Poller) serve(t *Turn) bool {
 		if t.Work != nil && !p.work(t) {
 			return false
 		}
-		serving = serving || t.Served || t.Messages > 0
 		p.busy(&s, t.Messages, t.Bytes)
-		if left := p.interest.Load(); left < interest && (serving || left > 0) {
+		left := p.interest.Load()
+		if t.Served || t.Messages > 0 {
+			serving = idleWakes
+		} else if left < interest {
+			serving = max(0, serving-1)
+		}
+		if left < interest && (serving > 0 || left > 0) {
 			runtime.Gosched() // the waiter that was woken is in this P's queue
 		}
 	}
@@ -220,8 +231,10 @@ func (p *Poller) work(t *Turn) bool {
 	t.Work = nil
 	p.visits++
 	visit := p.visits<<roleBits | inHandler
-	p.reader.Store(visit)
-	p.announce()
+	if p.reader.Store(visit); p.anyReady.Load() {
+		p.reader.Fence(visit) // the injector must see that nobody polls
+		p.announce()
+	}
 	p.watch()
 	work.Run()
 	if !p.reader.CompareAndSwap(visit, poller) {

@@ -33,6 +33,8 @@ const (
 	coolEvery            = 5 * time.Millisecond
 	// switchTime: a yield that took this long let another thread run.
 	switchTime = 2 * time.Microsecond
+	// After moveAfter such yields in a row, a spinner looks for an idle core.
+	moveAfter, moveEvery = 4, 500 * time.Microsecond
 	// hogTime: a yield that took this long met a goroutine or process that computes.
 	hogTime = time.Millisecond
 	// hogWeight: two such yields among this many are no accident.
@@ -49,8 +51,8 @@ type spin struct {
 // manners is how a spinning reader stays a good guest in its program.
 type manners struct {
 	sharing                          bool // the core, with another spinner
-	hogs                             int
-	yieldFrom                        time.Duration
+	shares, hogs                     int
+	yieldFrom, moveFrom              time.Duration
 	hits                             uint
 	looked, shared, breathed, cooled time.Duration
 	scheduler                        [3]metrics.Sample
@@ -104,7 +106,12 @@ func (p *Poller) idle(s *spin) bool {
 func (p *Poller) yield(now time.Duration) {
 	cpu.Yield()
 	took := p.cfg.Clock.Now() - now
-	p.sharing = took > switchTime
+	if p.sharing = took > switchTime; !p.sharing || p.crowded.Load() {
+		p.shares = 0
+	} else if p.shares++; p.shares >= moveAfter && now >= p.moveFrom {
+		p.shares, p.moveFrom = 0, now+moveEvery
+		p.sharing = !cpu.Move()
+	}
 	if took < hogTime {
 		p.hogs = max(0, p.hogs-1)
 	} else if p.hogs = min(p.hogs+hogWeight, 2*hogWeight); p.hogs > hogWeight {
@@ -148,8 +155,7 @@ func (p *Poller) tend(now, lookEvery, shareEvery time.Duration) {
 // a needless Gosched wakes a thread, which takes a core from a peer.
 func (p *Poller) share(now time.Duration) {
 	p.shared = now
-	metrics.Read(p.scheduler[:])
-	runnable, running, procs := p.scheduler[0].Value.Uint64(), p.scheduler[1].Value.Uint64(), p.scheduler[2].Value.Uint64()
+	runnable, running, procs := p.census()
 	switch {
 	case running >= procs && now-p.breathed >= breatheEvery && runnable == 0:
 		p.breathed = now
@@ -169,6 +175,19 @@ func (m *manners) init() {
 	m.scheduler[0].Name = "/sched/goroutines/runnable:goroutines"
 	m.scheduler[1].Name = "/sched/goroutines/running:goroutines"
 	m.scheduler[2].Name = "/sched/gomaxprocs:threads"
+}
+
+// census counts goroutines and Ps. Should Go drop a metric, it says that all are busy.
+func (m *manners) census() (runnable, running, procs uint64) {
+	metrics.Read(m.scheduler[:])
+	var n [len(m.scheduler)]uint64
+	for i, s := range m.scheduler {
+		if s.Value.Kind() != metrics.KindUint64 {
+			return 0, 1, 1
+		}
+		n[i] = s.Value.Uint64()
+	}
+	return n[0], n[1], n[2]
 }
 
 // breathe parks on a pipe that is already signalled. With every P busy, that is

@@ -154,14 +154,18 @@ func (r *Ring) readSmall(p []byte) (n int) {
 	for n+small <= len(p) {
 		chunk := unsafe.Add(data, pos&mask)
 		length := (*atomic.Uint64)(chunk).Load()
-		if length-1 >= small {
+		lone := length&loneMark != 0
+		if length &^= loneMark; length-1 >= small {
 			break
 		}
 		from, to := (*[4]uint64)(chunk), (*[small]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(p)), n))
 		binary.NativeEndian.PutUint64(to[0:], from[1])
 		binary.NativeEndian.PutUint64(to[8:], from[2])
 		binary.NativeEndian.PutUint64(to[16:], from[3])
-		if n, pos = n+int(length), pos+chunkAlign; r.idle {
+		if n, pos = n+int(length), pos+chunkAlign; lone {
+			pos = nextLine(pos)
+		}
+		if r.idle || lone {
 			r.idle = false
 			break
 		}

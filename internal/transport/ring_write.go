@@ -108,6 +108,26 @@ func (r *Ring) Put(size int, word uint64, header, payload []byte) bool {
 	return true
 }
 
+// HasSlot says whether PutSlot may be called.
+func (r *Ring) HasSlot() bool { return r.out.pos+zeroAhead < r.zeroed }
+
+// MakeSlots is HasSlot that tries harder.
+func (r *Ring) MakeSlots() bool {
+	r.zero()
+	return r.HasSlot()
+}
+
+// PutSlot publishes a chunk of the least size: the first n bytes of three words.
+func (r *Ring) PutSlot(n int, a, b, c uint64) {
+	slot := (*[chunkAlign]byte)(r.out.at(r.out.pos))
+	binary.LittleEndian.PutUint64(slot[8:], a)
+	binary.LittleEndian.PutUint64(slot[16:], b)
+	binary.LittleEndian.PutUint64(slot[24:], c)
+	race.Release()
+	cpu.WordAt(unsafe.Pointer(slot)).Store(uint64(n))
+	r.out.pos += chunkAlign
+}
+
 // zero clears length words ahead of their use, if the reader has passed them.
 func (r *Ring) zero() {
 	if r.zeroed+zeroStep > r.limit {
@@ -131,6 +151,7 @@ func (r *Ring) publish(length, size uint64) {
 	out.pos = next
 }
 
+//go:noinline
 func (r *Ring) wakeReader() {
 	if r.out.attention.Swap(uint32(Polling)) != uint32(Polling) {
 		r.bell.ring()

@@ -19,16 +19,28 @@ import (
 // maxPieces is Linux's IOV_MAX.
 const maxPieces = 1024
 
+// Freeing a packet is a fifth of a Unix socket's latency. So in a rally of reads
+// shorter than peekSize each one only peeks, and the next, which follows the
+// answer, discards those bytes.
+const peekSize = 512
+
 // socket is a non-blocking stream socket that Go's netpoller does not know.
 type socket struct {
 	fd      int
 	vectors []unix.Iovec // the writer's
 	full    atomic.Bool  // the last Write was cut short, and no event has come since
+	local   bool         // a Unix socket
+
+	// The reader's.
+	short  bool // the last Read was
+	peeked int
 
 	mu               sync.Mutex // guards the descriptor's life and its place in the set
 	set              *Waitset
 	token            int32
 	reading, writing bool
+	muted            bool    // see Waitset.Mute
+	events           uint32  // what the set watches for; 0 while it is no member
 	chime            [1]byte // what a bell sends
 }
 
@@ -55,17 +67,45 @@ func detach(c net.Conn) (*socket, error) {
 	if err != nil {
 		return nil, err
 	}
+	s := &socket{reading: true, writing: true}
 	if u, ok := c.(*net.UnixConn); ok {
+		s.local = true
 		_ = u.SetWriteBuffer(1 << 20) // only speed depends on it
 	}
-	s := &socket{reading: true, writing: true}
 	var dupErr error
 	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	return s, errors.Join(err, os.NewSyscallError("dup", dupErr))
 }
 
-func (s *socket) Read(p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+func (s *socket) Read(p []byte) (n int, err error) {
+	if s.peeked > 0 {
+		if err := s.discard(); s.peeked > 0 {
+			return 0, err
+		}
+	}
+	if s.muted && s.local && s.short {
+		n, err = s.receive(p[:min(len(p), peekSize)], unix.MSG_PEEK)
+		s.peeked = n
+	} else {
+		n, err = s.receive(p, 0)
+	}
+	if n > 0 {
+		s.short = n < peekSize
+		race.Acquire()
+	}
+	return n, err
+}
+
+// discard takes off the socket the bytes that the last Read only peeked at.
+func (s *socket) discard() error {
+	var old [peekSize]byte
+	n, err := s.receive(old[:s.peeked], 0)
+	s.peeked -= n
+	return err
+}
+
+func (s *socket) receive(p []byte, flags uintptr) (int, error) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags|unix.MSG_DONTWAIT, 0, 0)
 	switch {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 		return 0, nil
@@ -74,7 +114,6 @@ func (s *socket) Read(p []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
-	race.Acquire()
 	return int(n), nil
 }
 
@@ -106,7 +145,7 @@ func (s *socket) send(pieces [][]byte) (sent, size int, errno syscall.Errno) {
 	var n uintptr
 	if len(pieces) == 1 {
 		size = len(pieces[0])
-		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(pieces[0]))), uintptr(size), flags, 0, 0)
+		n, _, errno = syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(pieces[0]))), uintptr(size), flags, 0, 0)
 	} else {
 		s.vectors = s.vectors[:0]
 		for _, p := range pieces {
@@ -136,11 +175,41 @@ func (s *socket) watchRoom(full bool) error {
 		s.guessRoom()
 		return nil
 	}
-	events := uint32(unix.EPOLLIN)
-	if full {
+	return s.enrol()
+}
+
+// enrol brings the socket's place in the set up to date.
+func (s *socket) enrol() error {
+	var events uint32
+	if s.reading && !s.muted {
+		events = unix.EPOLLIN
+	}
+	if s.reading && s.full.Load() {
 		events |= unix.EPOLLOUT
 	}
-	return control(s.set.inner, unix.EPOLL_CTL_MOD, s.fd, events, s.token)
+	op := unix.EPOLL_CTL_MOD
+	switch {
+	case events == s.events:
+		return nil
+	case events == 0:
+		op = unix.EPOLL_CTL_DEL
+	case s.events == 0:
+		op = unix.EPOLL_CTL_ADD
+	}
+	err := control(s.set.inner, op, s.fd, events, s.token)
+	if err == nil {
+		s.events = events
+	}
+	return err
+}
+
+func (s *socket) mute(muted bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.muted = muted; s.peeked > 0 {
+		_ = s.discard() // or else the set reports them, and Read tries again
+	}
+	return s.enrol()
 }
 
 // guessRoom has the writer try again soon. It stands in for the set, which a
@@ -164,15 +233,19 @@ func (s *socket) attach(set *Waitset, token int32) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.set, s.token = set, token
-	return control(set.inner, unix.EPOLL_CTL_ADD, s.fd, unix.EPOLLIN, token)
+	return s.enrol()
 }
 
 func (s *socket) CloseRead() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.reading && s.peeked > 0 {
+		_ = s.discard() // unread bytes would make the peer's end of file a reset
+	}
 	if s.reading && s.set != nil {
 		// Closing is not enough: a child between fork and exec shares the socket.
-		_ = control(s.set.inner, unix.EPOLL_CTL_DEL, s.fd, 0, 0)
+		_ = control(s.set.inner, unix.EPOLL_CTL_DEL, s.fd, 0, 0) // fails if it is muted
+		s.events = 0
 		delete(s.set.links, s.token)
 		s.guessRoom()
 	}

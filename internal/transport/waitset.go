@@ -33,6 +33,16 @@ func (s *Waitset) Add(l Link, token int32) error {
 	return nil
 }
 
+// Mute sets whether the set ignores a socket's arrivals. It is for a reader that
+// keeps reading that socket anyway: being watched makes every packet dearer. If
+// unmuting fails, the link is of no more use.
+func (s *Waitset) Mute(token int32, muted bool) error {
+	if l, ok := s.links[token].(interface{ mute(bool) error }); ok {
+		return l.mute(muted)
+	}
+	return nil
+}
+
 // Signalled says, without a system call, that Poll has something to report.
 func (s *Waitset) Signalled() bool { return s.signalled.Load() }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -23,6 +24,7 @@ type kernel struct {
 	raw          syscall.RawConn
 	events       [64]unix.EpollEvent
 	kicked       atomic.Bool
+	closing      sync.RWMutex // any sender may set the timer, even during Close
 
 	looked bool               // Park's own
 	look   func(uintptr) bool // made once, so that Park does not allocate
@@ -110,13 +112,18 @@ func (k *kernel) Kick() {
 // KickAfter ends a Park after d, instead of when it was last asked to. Unlike
 // Go's timers it keeps to times below a millisecond.
 func (k *kernel) KickAfter(d time.Duration) {
+	k.closing.RLock()
+	defer k.closing.RUnlock()
 	when := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
-	_ = unix.TimerfdSettime(k.timer, 0, &when, nil) // fails only for a bad argument
+	_ = unix.TimerfdSettime(k.timer, 0, &when, nil) // fails only after Close
 }
 
 // Close frees the set, once its links' read halves are closed. It ends a Park.
 func (k *kernel) Close() {
 	k.file.Close()
-	unix.Close(k.timer)
 	unix.Close(k.inner)
+	k.closing.Lock()
+	defer k.closing.Unlock()
+	unix.Close(k.timer)
+	k.timer = -1
 }

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package cpu
+
+// Move does nothing here, and says so.
+func Move() bool { return false }
