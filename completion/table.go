@@ -25,9 +25,10 @@ const (
 // Result is how a stage ended.
 type Result struct {
 	Err error
-	// Data is the target's reply. An observer may keep it only if it is Owned.
-	Data  []byte
-	Owned bool
+	// Data is the target's reply. An observer may keep it only if Release is set,
+	// and then until it calls that.
+	Data    []byte
+	Release func()
 }
 
 // An Observer hears of a stage's end at once, under the table's lock. It must
@@ -131,8 +132,8 @@ func (t *Table) answer(s *slot, r Result) bool {
 		t.end(s, Remote, r)
 		return true
 	}
-	if !r.Owned {
-		r.Data, r.Owned = append([]byte(nil), r.Data...), true
+	if r.Release == nil {
+		r.Data, r.Release = append([]byte(nil), r.Data...), func() {}
 	}
 	s.answered, s.early = true, r
 	return true

@@ -89,6 +89,8 @@ func put(dst, src []byte) {
 	case 0:
 	case 8:
 		*(*[8]byte)(dst) = [8]byte(src)
+	case 16:
+		*(*[16]byte)(dst) = [16]byte(src)
 	default:
 		copy(dst, src)
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/activemsg/activemsg/internal/bytepool"
+	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/outbuf"
@@ -60,9 +61,7 @@ func attention(h wire.Head) transport.Attention {
 // compose builds w's next frame, and says whether there is one. Only loose
 // transfers of several fragments use the lanes.
 func (p *Peer) compose(w *writer, main bool) bool {
-	var seal [wire.SealSize]byte
-	w.head, w.body = append(w.head[:0], seal[:]...), append(w.body[:0], nil)
-	w.need, w.sealed, w.span = transport.Any, !p.checksum, 0
+	w.begin(p.checksum)
 	switch {
 	case !main:
 		p.takeLoose(w, p.env.Fragment+1)
@@ -74,6 +73,17 @@ func (p *Peer) compose(w *writer, main bool) bool {
 		for w.hasRoom() && p.takeNext(w) {
 		}
 	}
+	return w.end()
+}
+
+func (w *writer) begin(checksum bool) {
+	var seal [wire.SealSize]byte
+	w.head, w.body = append(w.head[:0], seal[:]...), append(w.body[:0], nil)
+	w.need, w.sealed, w.span = transport.Any, !checksum, 0
+}
+
+// end says whether anything was added since begin.
+func (w *writer) end() bool {
 	w.body[0], w.unsent = w.head, w.body
 	if w.sealed {
 		w.body[0] = w.head[wire.SealSize:]
@@ -173,10 +183,14 @@ func (w *writer) write(p *Peer) error {
 }
 
 // detach lets go of a transfer's memory, by copying what is left of the frame.
-func (w *writer) detach() {
+func (w *writer) detach(staging *bytepool.Pool) {
 	w.seal()
-	w.unsent = [][]byte{slices.Concat(w.unsent...)}
+	unsent := gather.List(w.unsent)
+	rest := staging.Get(unsent.Len())
+	unsent.CopyTo(rest.Bytes)
+	w.stage.Free()
 	clear(w.body)
+	w.stage, w.body[0], w.unsent = rest, rest.Bytes, w.body[:1]
 	w.transfer.release(nil)
 	w.transfer = nil
 }

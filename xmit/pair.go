@@ -61,10 +61,71 @@ func newPair(p *Peer, source, target int) *Pair {
 // Peer returns the pair's peer.
 func (q *Pair) Peer() *Peer { return q.peer }
 
-// Quick is Send for the two cases that decide the rate of messages: there is
-// credit, and the message goes straight into a ring, or joins a run that is
-// about to be pushed. Otherwise it does nothing, and returns false. If h is
-// Tracked, header starts with the id.
+// Brief is Send for the messages that decide the rate: those with no payload,
+// whose body is one or two words. h has that length. If the message can neither go
+// straight into a ring nor join a run that is about to be pushed, Brief does
+// nothing, and returns false.
+func (q *Pair) Brief(h wire.Head, first, second uint64) bool {
+	p, size := q.peer, h.Size()
+	p.mu.Lock()
+	ring := p.direct
+	switch {
+	case q.spent >= q.admit:
+		p.mu.Unlock()
+		return false
+	case q.queue.Len() == 0 && ring != nil && (ring.HasSlot() || ring.MakeSlots()):
+		ring.PutSlot(size, uint64(h), first, second)
+	default:
+		b := q.join(size)
+		if b == nil {
+			return q.briefAtOnce(h, first, second)
+		}
+		h.Put(b)
+		binary.LittleEndian.PutUint64(b[size-8:], second)
+		binary.LittleEndian.PutUint64(b[wire.HeadSize:], first)
+		ring = nil
+	}
+	q.spent += int64(size + wire.MessageOverhead)
+	p.count(0)
+	p.mu.Unlock()
+	if ring != nil {
+		ring.Signal(transport.Urgent)
+	}
+	return true
+}
+
+// briefAtOnce writes a Brief message as a frame of its own, if the peer is idle
+// and nothing is queued before it. It releases mu.
+func (q *Pair) briefAtOnce(h wire.Head, first, second uint64) bool {
+	p := q.peer
+	w := p.idleWriter()
+	if w == nil || q.queue.Len() > 0 || p.direct != nil || !p.idle() {
+		p.mu.Unlock()
+		return false
+	}
+	q.spent += int64(h.Size() + wire.MessageOverhead)
+	p.count(0)
+	p.stats.Immediate++
+	w.begin(p.checksum)
+	w.head, w.need = wire.AppendWords(w.head, uint64(h), first, second)[:wire.SealSize+h.Size()], transport.Urgent
+	w.end()
+	p.push(pushRounds, Soon)
+	p.unlock()
+	return true
+}
+
+// join returns room for a message in a run that is about to be pushed, or nil.
+func (q *Pair) join(size int) (b []byte) {
+	if q.active && q.queue.Len() > 0 && q.last().end == openEnd {
+		if b = q.tail.Append(size); b != nil {
+			q.peer.stats.Queued++
+		}
+	}
+	return b
+}
+
+// Quick is Brief for a message of any size that fits in a buffer; h has no length
+// yet. If h is Tracked, header starts with the id.
 func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
 	p := q.peer
 	length := wire.Pad(len(header)) + len(payload)
@@ -76,14 +137,11 @@ func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
 		if q.queue.Len() == 0 {
 			ring = p.direct
 			sent = ring != nil && ring.Put(size, uint64(h), header, payload)
-		} else if q.active && q.last().end == openEnd {
-			if b := q.tail.Append(size); b != nil {
-				h.Put(b)
-				put(b[wire.HeadSize:], header)
-				put(b[wire.HeadSize+wire.Pad(len(header)):], payload)
-				p.stats.Queued++
-				sent = true
-			}
+		} else if b := q.join(size); b != nil {
+			h.Put(b)
+			put(b[wire.HeadSize:], header)
+			put(b[wire.HeadSize+wire.Pad(len(header)):], payload)
+			sent = true
 		}
 	}
 	if sent {

@@ -59,6 +59,15 @@ func (p *Peer) launch(mode Mode) {
 	p.unlock()
 }
 
+// idleWriter returns the main link's writer, if it could start a frame now and
+// no control record is waiting for one.
+func (p *Peer) idleWriter() *writer {
+	if p.pushing || p.next != nil || len(p.writers) == 0 || p.writers[0].holdsFrame() || !p.control.empty() {
+		return nil
+	}
+	return p.writers[0]
+}
+
 // idle says whether a send is better written at once than batched.
 func (p *Peer) idle() bool {
 	heard := p.Heard.Load() != p.lastHeard
@@ -186,8 +195,8 @@ func (p *Peer) write(w *writer) bool {
 		go p.env.Fail(p.Rank, err)
 	}
 	if t := w.transfer; w.holdsFrame() {
-		if t != nil && t.cancelled {
-			w.detach()
+		if t != nil && t.recalled {
+			w.detach(p.env.Staging)
 		}
 		return false
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
@@ -20,15 +21,16 @@ type Transfer struct {
 	Volatile bool
 
 	// Guarded by the peer's lock.
-	peer      *Peer
-	pair      *Pair // nil if loose
-	framed    int
-	frames    int  // that still refer to the source
-	stopped   bool // no more is framed
-	cancelled bool // frames must let go of the source
-	err       error
-	large     *large // if the transfer is a message's payload
-	marker    bool
+	peer     *Peer
+	pair     *Pair // nil if loose
+	framed   int
+	frames   int              // that still refer to the source
+	stopped  bool             // no more is framed
+	recalled bool             // frames must let go of the source
+	kept     *bytepool.Buffer // the source, after Keep
+	err      error
+	large    *large // if the transfer is a message's payload
+	marker   bool
 }
 
 // A Framer gives a transfer's fragments their records.
@@ -89,23 +91,51 @@ func (t *Transfer) Cancel(err error) (whole bool) {
 	p := t.peer
 	p.mu.Lock()
 	t.stop(err)
-	t.cancelled = true
-	for t.frames > 0 {
-		for _, w := range p.writers {
-			if w.transfer == t && p.writing != w {
-				w.detach()
-			}
-		}
-		if t.frames > 0 {
-			p.wrote.Wait() // for one write, which does not block; its pusher detaches
-		}
-	}
+	t.recall()
 	if whole = t.framed == t.Size; t.pair == nil {
 		p.unlock()
 	} else {
 		t.pair.resume(Now)
 	}
 	return whole
+}
+
+// Keep copies what a started transfer has not written yet, so that its source
+// is free when Keep returns. source walks the same bytes from their start. A
+// kept Transfer is not reused.
+func (t *Transfer) Keep(source gather.Cursor) {
+	p := t.peer
+	p.mu.Lock()
+	if from := t.framed; !t.stopped {
+		p.mu.Unlock() // the transfer goes on meanwhile
+		kept := p.env.Staging.Get(t.Size - from)
+		source.Advance(from)
+		source.CopyTo(kept.Bytes)
+		if p.mu.Lock(); t.stopped {
+			kept.Free()
+		} else {
+			rest := gather.Slice(kept.Bytes[t.framed-from:])
+			t.kept, t.Source = kept, &rest
+		}
+	}
+	t.recall()
+	p.unlock()
+}
+
+// recall has every frame let go of the source.
+func (t *Transfer) recall() {
+	p := t.peer
+	for t.recalled = true; t.frames > 0; {
+		for _, w := range p.writers {
+			if w.transfer == t && p.writing != w {
+				w.detach(p.env.Staging)
+			}
+		}
+		if t.frames > 0 {
+			p.wrote.Wait() // for one write, which does not block; its pusher detaches
+		}
+	}
+	t.recalled = false
 }
 
 func (t *Transfer) stop(err error) {
@@ -125,6 +155,7 @@ func (t *Transfer) release(err error) {
 
 func (t *Transfer) settle() {
 	if t.stopped && t.frames == 0 {
+		t.kept.Free()
 		t.peer.ended = append(t.peer.ended, t)
 	}
 }

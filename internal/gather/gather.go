@@ -63,6 +63,15 @@ func (c *Cursor) Skip(n int) {
 	c.left -= n
 }
 
+// Advance passes over n bytes, of any number of pieces.
+func (c *Cursor) Advance(n int) {
+	for n > 0 {
+		k := min(n, len(c.Peek()))
+		c.Skip(k)
+		n -= k
+	}
+}
+
 // CopyTo copies the cursor's next bytes to dst and returns how many.
 func (c *Cursor) CopyTo(dst []byte) (n int) {
 	for n < len(dst) && c.left > 0 {

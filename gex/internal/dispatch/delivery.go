@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/wire"
@@ -102,7 +101,7 @@ func (d *Delivery) answer(h wire.Head, rest []byte) {
 	_ = d.flow.peer.Post(h, d.scratch, rest, mode) // a dead peer needs none
 }
 
-// Reply answers a call. It copies the bytes.
+// Reply answers a call. The bytes are free when it returns.
 func (d *Delivery) Reply(header, payload []byte) error {
 	cfg := &d.flow.endpoint.d.cfg
 	if len(payload) > cfg.MaxPayload {
@@ -113,24 +112,22 @@ func (d *Delivery) Reply(header, payload []byte) error {
 		d.answer(wire.NewHead(wire.Reply, wire.Counted), payload)
 		return nil
 	}
-	header = d.scratch[8:]
-	r := &largeReply{id: d.id, buffer: cfg.Buffers.Get(len(header) + len(payload))}
-	copy(r.buffer.Bytes[copy(r.buffer.Bytes, header):], payload)
-	r.rest = gather.Slice(r.buffer.Bytes)
-	r.Transfer = xmit.Transfer{Source: &r.rest, Size: r.rest.Len(), Framer: r}
-	d.flow.peer.Start(&r.Transfer, xmit.Now)
+	whole := gather.List([][]byte{d.scratch[8:], payload})
+	r := &largeReply{id: d.id, rest: whole}
+	r.Transfer = xmit.Transfer{Source: &r.rest, Size: whole.Len(), Framer: r}
+	d.flow.peer.Start(&r.Transfer, xmit.AtOnce)
+	r.Keep(whole)
 	return nil
 }
 
 type largeReply struct {
 	xmit.Transfer
-	id     uint64
-	buffer *bytepool.Buffer
-	rest   gather.Cursor
+	id   uint64
+	rest gather.Cursor
 }
 
 func (r *largeReply) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
 	return wire.NewHead(wire.ReplyPart, wire.Counted|wire.Quiet), wire.AppendWords(body, r.id, uint64(r.Size), uint64(offset)), n
 }
 
-func (r *largeReply) Done(int, error) { r.buffer.Free() }
+func (r *largeReply) Done(int, error) {}

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"go.uber.org/atomic"
-
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/notify"
@@ -24,8 +23,10 @@ type call struct {
 	header  [dispatch.MaxHeader + 8]byte
 	request [dispatch.MaxHeader + 16]byte
 	payload []byte
+	large   []byte // the reply's payload, if the caller is to append it, and then release it
+	release func()
 	err     error
-	done    atomic.Bool
+	done    cpu.Word
 	ended   notify.List
 }
 
@@ -38,15 +39,17 @@ func (c *call) Complete(r completion.Result) {
 		c.err = errs.OutcomeUnknown(fmt.Errorf("%w: a reply of %d bytes", errs.ErrCorrupt, len(r.Data)))
 	default:
 		copy(c.header[:c.size], r.Data)
-		if rest := r.Data[start:]; r.Owned && len(c.payload) == 0 && cap(c.payload) < len(rest) {
-			c.payload = rest
+		if rest := r.Data[start:]; r.Release != nil {
+			c.large, c.release = rest, r.Release
 		} else if len(rest) > 0 {
 			c.payload = append(c.payload, rest...)
 		}
 	}
-	c.done.Store(true)
+	c.done.Fence(1)
 	c.ended.Wake()
 }
+
+func (c *call) isDone() bool { return c.done.Load() != 0 }
 
 // Call sends a request and waits. It copies the reply's header to answer, and
 // appends its payload to buf.
@@ -70,21 +73,33 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 	head = head.With(wire.Tracked | wire.Awaited)
 	id := e.Completions.Begin(to, completion.Remote, completion.Watcher{Stage: completion.Remote, Observer: c})
 
-	quick := len(payload) <= r.Inline && ctx.Err() == nil
-	if quick = quick && pair.Quick(head, append(wire.AppendWords(c.request[:0], uint64(id)), header...), payload); !quick {
+	var sent bool
+	switch {
+	case len(payload) > r.Inline || ctx.Err() != nil:
+	case len(payload) == 0 && len(header) == 8:
+		sent = pair.Brief(head.WithLen(16), uint64(id), wire.Word(header, 0))
+	default:
+		sent = pair.Quick(head, append(wire.AppendWords(c.request[:0], uint64(id)), header...), payload)
+	}
+	if !sent {
 		if err := r.send(ctx, pair, head, id, header, gather.Slice(payload)); err != nil {
 			e.Completions.Abandon(id)
 			return buf, err
 		}
 	}
-	if err := e.Wait(ctx, &c.ended, poller.Reason{What: "the reply", Rank: to, Detail: r}, c.done.Load); err != nil && e.Completions.Abandon(id) {
+	if err := e.Wait(ctx, &c.ended, poller.Reason{What: "the reply", Rank: to, Detail: r}, c.isDone); err != nil && e.Completions.Abandon(id) {
 		return buf, r.failure(to, errs.OutcomeUnknown(err))
 	}
 
 	copy(answer, c.header[:])
 	buf, err = c.payload, c.err
+	if c.release != nil {
+		buf = append(buf, c.large...)
+		c.release()
+		c.large, c.release = nil, nil
+	}
 	c.payload, c.err = nil, nil
-	c.done.Store(false)
+	c.done.Store(0)
 	e.calls.Put(c)
 	if err != nil && (errors.Is(err, errs.ErrOutcomeUnknown) || errors.Is(err, errs.ErrNotSent)) {
 		err = r.failure(to, err)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/wire"
@@ -85,7 +86,7 @@ func (r *receiver) switchLink() {
 
 // reply is a large reply, whose fragments may come on any lane.
 type reply struct {
-	data    []byte
+	*bytepool.Buffer
 	missing int
 }
 
@@ -111,13 +112,13 @@ func (r *receiver) beginReplyPart(h wire.Head, body []byte, n int) (Sink, error)
 		if p.replies == nil {
 			p.replies = map[completion.ID]*reply{}
 		}
-		whole = &reply{make([]byte, size), int(size)}
+		whole = &reply{r.e.Buffers.Get(int(size)), int(size)}
 		p.replies[id] = whole
 	}
-	if whole == nil || n > whole.missing || offset > uint64(len(whole.data)-n) {
+	if whole == nil || n > whole.missing || offset > uint64(len(whole.Bytes)-n) {
 		return nil, wire.Malformed(h, "it lies outside its reply")
 	}
-	return &replySink{gather.Slice(whole.data[offset:][:n]), r, id, whole, n}, nil
+	return &replySink{gather.Slice(whole.Bytes[offset:][:n]), r, id, whole, n}, nil
 }
 
 func (s *replySink) Acquire() gather.Walker { return &s.Cursor }
@@ -126,6 +127,6 @@ func (s *replySink) Release()               {}
 func (s *replySink) Done(err error) {
 	if s.reply.missing -= s.size; err == nil && s.reply.missing == 0 {
 		delete(s.r.peer.replies, s.id)
-		s.r.e.Completions.Remote(s.r.peer.out.Rank, s.id, completion.Result{Data: s.reply.data, Owned: true})
+		s.r.e.Completions.Remote(s.r.peer.out.Rank, s.id, completion.Result{Data: s.reply.Bytes, Release: s.reply.Free})
 	}
 }

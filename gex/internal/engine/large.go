@@ -6,7 +6,6 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/completion"
-	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/notify"
@@ -22,27 +21,30 @@ type largeMessage struct {
 	route    *Route
 	to       int
 	payload  gather.Cursor
-	copy     *bytepool.Buffer // holds the payload, if the caller's memory cannot
-	local    completion.ID    // whose local stage ends with the transfer
+	borrowed bool          // the caller's memory must be free when start returns
+	local    completion.ID // whose local stage ends with the transfer
 
 	err   error
 	done  atomic.Bool
 	ended notify.List
 }
 
-func (r *Route) newLarge(to int, payload gather.Cursor, copied bool) *largeMessage {
-	m := &largeMessage{route: r, to: to, payload: payload}
-	if copied {
-		m.copy = r.Engine.Buffers.Get(payload.Len())
-		payload.CopyTo(m.copy.Bytes)
-		m.payload = gather.Slice(m.copy.Bytes)
-	}
+func (r *Route) newLarge(to int, payload gather.Cursor, borrowed bool) *largeMessage {
+	m := &largeMessage{route: r, to: to, payload: payload, borrowed: borrowed}
 	m.transfer = xmit.Transfer{Source: &m.payload, Size: m.payload.Len(), Framer: m}
 	return m
 }
 
 func (m *largeMessage) start(pair *xmit.Pair, head wire.Head, id completion.ID, header []byte, spill *xmit.Overflow, mode xmit.Mode) error {
-	return pair.SendLarge(head, uint64(id), header, &m.transfer, &m.Parts, spill, mode)
+	whole := m.payload
+	if m.borrowed {
+		mode = xmit.AtOnce // what the link takes now needs no copy
+	}
+	err := pair.SendLarge(head, uint64(id), header, &m.transfer, &m.Parts, spill, mode)
+	if err == nil && m.borrowed {
+		m.transfer.Keep(whole)
+	}
+	return err
 }
 
 // Done implements xmit.Framer. A handler never sees a part of a message.
@@ -52,22 +54,17 @@ func (m *largeMessage) Done(framed int, err error) {
 	} else if err != nil {
 		m.err = m.route.failure(m.to, errs.OutcomeUnknown(err))
 	}
-	m.copy.Free()
 	m.route.Engine.Completions.Local(m.local, m.err)
 	m.done.Store(true)
 	m.ended.Wake()
 }
 
-// sendLarge sends from the caller's memory and waits, or else sends a copy.
+// sendLarge sends from the caller's memory and waits, or else keeps a copy.
 func (r *Route) sendLarge(ctx context.Context, pair *xmit.Pair, head wire.Head, id completion.ID, header []byte, payload gather.Cursor) error {
 	e, to := r.Engine, pair.Peer().Rank
-	copied, mode := e.MustNotWait(), xmit.Polled
-	if copied {
-		mode = xmit.Now
-	}
-	m := r.newLarge(to, payload, copied)
-	err := r.Admit(ctx, pair, func(spill *xmit.Overflow) error { return m.start(pair, head, id, header, spill, mode) })
-	if err != nil || copied {
+	m := r.newLarge(to, payload, e.MustNotWait())
+	err := r.Admit(ctx, pair, func(spill *xmit.Overflow) error { return m.start(pair, head, id, header, spill, xmit.Polled) })
+	if err != nil || m.borrowed {
 		return r.NotSent(to, err)
 	}
 	if err := e.Wait(ctx, &m.ended, poller.Reason{What: "room for a large message", Rank: to}, m.done.Load); err != nil {

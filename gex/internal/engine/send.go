@@ -16,7 +16,17 @@ import (
 // Send sends a message, and returns when payload is free again.
 func (r *Route) Send(ctx context.Context, to int, header, payload []byte) error {
 	if b := r.bound.Load(); b != nil && uint(to) < uint(len(b.pairs)) && len(payload) <= r.Inline && ctx.Err() == nil {
-		if pair := b.pairs[to].Load(); pair != nil && (pair.Quick(b.head, header, payload) || pair.Send(b.head, 0, header, payload, nil) == nil) {
+		switch pair := b.pairs[to].Load(); {
+		case pair == nil:
+		case len(payload) == 0 && len(header) == 8:
+			if pair.Brief(b.head.WithLen(8), wire.Word(header, 0), 0) {
+				return nil
+			}
+		case len(payload) == 0 && len(header) == 16:
+			if pair.Brief(b.head.WithLen(16), wire.Word(header, 0), wire.Word(header, 1)) {
+				return nil
+			}
+		case pair.Quick(b.head, header, payload):
 			return nil
 		}
 	}
@@ -25,6 +35,11 @@ func (r *Route) Send(ctx context.Context, to int, header, payload []byte) error 
 
 //go:noinline
 func (r *Route) sendSlowly(ctx context.Context, to int, header, payload []byte) error {
+	if len(payload) <= r.Inline && ctx.Err() == nil {
+		if pair, head, err := r.Pair(to, len(payload)); err == nil && pair.Send(head, 0, header, payload, nil) == nil {
+			return nil
+		}
+	}
 	return r.SendFrom(ctx, to, 0, header, gather.Slice(payload))
 }
 
@@ -61,7 +76,7 @@ func (r *Route) TrySend(to int, header, payload []byte) error {
 	case len(payload) <= r.Inline:
 		err = pair.Send(head, 0, header, payload, nil)
 	case pair.Available() <= 0:
-		err = errs.ErrNoCredit // before the cost of a copy
+		err = errs.ErrNoCredit // before the cost of an allocation
 	default:
 		m := r.newLarge(to, gather.Slice(payload), true)
 		err = m.start(pair, head, 0, header, nil, xmit.Now)
