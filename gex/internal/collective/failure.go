@@ -148,8 +148,10 @@ func (t *Team) Break(cause error) {
 func (t *Team) report(f *fault) error {
 	if down := f.untold.Swap(nil); down != nil {
 		record := t.notice(f.from, down)
-		for i := range t.steps {
-			t.node.net.Post(t.steps[i].job, record)
+		for _, s := range t.steps {
+			if s.Send {
+				t.node.net.Post(s.job, record)
+			}
 		}
 	}
 	return f.err

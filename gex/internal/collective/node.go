@@ -1,11 +1,11 @@
 // Package collective runs teams and their collectives.
 //
 // Every collective starts with the opening exchange (opening.go), whose pattern
-// depends only on the team's size. It compares the members' calls and carries
-// small data (shortcut.go is its quickest way). Only once it has shown that all members are in the same call does
-// larger data move (transfer.go), as package schedule directs. A collective that
-// cannot finish breaks its team for good (failure.go), after a roll call that
-// finds out who is missing (rollcall.go).
+// is fixed for each team. It compares the members' calls and carries small data
+// (shortcut.go is its quickest way). Only once it has shown that all members are
+// in the same call does larger data move (transfer.go), as package schedule
+// directs. A collective that cannot finish breaks its team for good (failure.go),
+// after a roll call that finds out who is missing (rollcall.go).
 //
 // A rank buffers little for collectives that it has not entered: no member can
 // be more than one call ahead, so at most one record from each neighbour in the

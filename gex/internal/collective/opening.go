@@ -16,6 +16,7 @@ import (
 type opening struct {
 	steps  []step
 	rounds []round // by Step.Round
+	direct bool    // the steps are a DirectOpening, so a reduction's operands are lined up first
 
 	// The owner's.
 	record  header // what it will send next; the body is its summary so far
@@ -48,6 +49,7 @@ type slot struct {
 }
 
 func (o *opening) prepare(t *Team, steps []schedule.Step) {
+	o.steps, o.rounds = nil, nil
 	for _, s := range steps {
 		o.steps = append(o.steps, step{Step: s, job: t.members[s.Peer]})
 		for len(o.rounds) <= s.Round {
@@ -149,6 +151,7 @@ func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err err
 			t.record = append(t.record, c.src...)
 		}
 	}
+	reduces := rides && c.operator != nil && c.shape != OpScan
 	for ; t.step < len(t.steps); t.step++ {
 		step := &t.steps[t.step]
 		theirs, err := t.swap(step)
@@ -158,25 +161,39 @@ func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err err
 		case theirs == nil:
 		case theirs.word() != signature || theirs.flag()|t.record.flag() != 0:
 			disagree()
-		case !t.merge(step.Merge, theirs.body(), c.operator != nil && c.shape != OpScan, c.operator):
+		case reduces && len(theirs.body()) != len(c.src), !t.merge(step.Merge, theirs.body(), reduces, c.operator):
 			return false, t.blame(step.Peer, "a summary of the wrong length")
 		}
 	}
-	return t.record.flag() == 0, nil
+	if agreed = t.record.flag() == 0; agreed && reduces && t.direct && len(c.src) > 0 {
+		t.record = t.record[:headerSize+len(t.fold(0, t.Size(), len(c.src), c.operator))]
+	}
+	return agreed, nil
+}
+
+// fold reduces the lined-up operands of the ranks [lo, hi) into the first of them.
+func (t *Team) fold(lo, hi, size int, operator Operator) []byte {
+	if hi-lo == 1 {
+		return t.record.body()[lo*size : hi*size]
+	}
+	mid := schedule.NewTree(t.Size()).Split(lo, hi)
+	left := t.fold(lo, mid, size, operator)
+	operator.combine(left, left, t.fold(mid, hi, size, operator))
+	return left
 }
 
 // merge adds a neighbour's summary to ours, and reports whether it fits.
 func (t *Team) merge(where schedule.Merge, theirs []byte, reduce bool, operator Operator) bool {
 	ours := t.record.body()
 	switch {
-	case len(theirs) == 0 && (len(ours) == 0 || !reduce && where != schedule.Replace):
+	case len(theirs) == 0 && (len(ours) == 0 || where != schedule.Replace):
 	case where == schedule.Replace:
 		t.record = append(t.record[:headerSize], theirs...)
-	case reduce && len(theirs) != len(ours), !reduce && len(ours)+len(theirs) > maxBody:
+	case !reduce && len(ours)+len(theirs) > maxBody:
 		return false
-	case reduce && where == schedule.Before:
+	case reduce && !t.direct && where == schedule.Before:
 		operator.combine(ours, theirs, ours)
-	case reduce:
+	case reduce && !t.direct:
 		operator.combine(ours, ours, theirs)
 	case where == schedule.Before:
 		t.record = slices.Insert(t.record, headerSize, theirs...)

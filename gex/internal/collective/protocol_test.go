@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/activemsg/activemsg/gex/internal/collective/schedule"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -35,6 +37,31 @@ func TestRecordsMayOvertake(t *testing.T) {
 					assert.True(t, slices.Equal(slices.Repeat([]int{size*n + size*(size-1)/2}, n), v))
 				}
 				return nil
+			})...))
+		})
+	}
+}
+
+// A direct opening combines in the tree's order too, and explains a mismatch.
+func TestDirectOpeningAgreesWithTheTree(t *testing.T) {
+	skewed := Custom[uint64](func(left, right uint64) uint64 { return left*left + 3*right })
+	for size := 3; size <= schedule.MaxDirect; size++ {
+		inJob(t, size, func(t *testing.T, j *mockJob) {
+			direct := j.team(1)
+			for _, team := range direct {
+				team.OpenDirectly()
+			}
+			require.NoError(t, errors.Join(j.run(func(r int, tree *Team) (err error) {
+				var sums, lists [2][]uint64
+				for i, team := range []*Team{tree, direct[r]} {
+					sums[i], lists[i] = slices.Repeat([]uint64{uint64(r + 2)}, maxBody/8), make([]uint64, size)
+					err = errors.Join(err, AllGather(t.Context(), team, lists[i], sums[i][:1]), AllReduce(t.Context(), team, sums[i], sums[i], skewed))
+				}
+				assert.Equal(t, sums[0], sums[1])
+				assert.Equal(t, lists[0], lists[1])
+				mismatch := Broadcast(t.Context(), direct[r], make([]byte, 1+r/(size-1)), 0)
+				assert.ErrorContains(t, mismatch, fmt.Sprintf("but rank %d called", size-1))
+				return errors.Join(err, direct[r].Barrier(t.Context()))
 			})...))
 		})
 	}

@@ -93,6 +93,9 @@ func (s *Settings) shared() string {
 		s.Transport, s.Checksum, s.Lanes, s.Heartbeat, s.MaxPayload, s.Window, s.BufferSize, s.RingSize)
 }
 
+// Rings says whether ranks of one host may be linked by shared memory.
+func (s *Settings) Rings() bool { return s.Transport == mesh.Auto || s.Transport == mesh.Shm }
+
 // checksums says whether frames on a transport carry checksums. TLS has its own.
 func (s *Settings) checksums(transport string) bool {
 	return s.Checksum == "on" || s.Checksum == "auto" && transport == mesh.TCP

@@ -49,6 +49,9 @@ func New(layers Layers) (*Job, error) {
 		return nil, err
 	}
 	core.UseMailboxes()
+	if layers.Engine.Settings.Rings() {
+		core.OpenDirectly()
+	}
 	j := &Job{Layers: layers}
 	j.World = &Team{Core: core, job: j}
 	return j, j.moveTo(j.World)

@@ -96,3 +96,23 @@ func (t Tree) Opening(rank int) []Step {
 	}
 	return steps
 }
+
+// MaxDirect is the largest team for which DirectOpening is worth its records.
+const MaxDirect = 8
+
+// DirectOpening is Opening in one round: each rank sends what it brought to every
+// other, and lines up theirs. So a rank has to run only once, which counts when
+// ranks share cores.
+func DirectOpening(size, rank int) (steps []Step) {
+	for d := 1; d < size; d++ {
+		peer := (rank + d) % size
+		steps = append(steps, Step{Peer: peer, Round: rank ^ peer, Send: true})
+	}
+	for peer := rank - 1; peer >= 0; peer-- {
+		steps = append(steps, Step{Peer: peer, Round: rank ^ peer, Merge: Before})
+	}
+	for peer := rank + 1; peer < size; peer++ {
+		steps = append(steps, Step{Peer: peer, Round: rank ^ peer, Merge: After})
+	}
+	return steps
+}
