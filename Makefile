@@ -28,7 +28,7 @@ run: ## count the words of Go's source tree on 4 ranks
 	bin/gexrun -n 4 bin/wordcount "$$(go env GOROOT)/src/"
 
 test: ## run all tests under the race detector, and the allocation tests without it
-	go test -race -count=1 ./...
+	GORACE=atexit_sleep_ms=0 go test -race -count=1 ./...
 	go test -count=1 -run 'Allocates?(Nothing|And|$$)' ./gex/internal/conformance
 
 test-full: ## run all tests at their full sizes
