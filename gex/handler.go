@@ -72,7 +72,7 @@ func (h *Handler[H]) TrySend(to int, header H, payload []byte) error {
 // credit. Each completion fires exactly once, even if SendAsync fails.
 func (h *Handler[H]) SendAsync(ctx context.Context, to int, header H, payload []byte, done ...Completion) error {
 	var room [4]completion.Watcher
-	return h.route.SendAsync(ctx, to, 0, plain.Bytes(&header), gather.Slice(payload), watch(h.route.Engine, room[:0], done))
+	return h.route.SendAsync(ctx, to, plain.Bytes(&header), gather.Slice(payload), watch(h.route.Engine, room[:0], done))
 }
 
 // SendV is Send for a payload that is gathered from a list or from strided blocks.
@@ -80,7 +80,7 @@ func (h *Handler[H]) SendV(ctx context.Context, to int, header H, payload Buffer
 	if payload.fault != nil {
 		return h.route.NotSent(to, payload.fault)
 	}
-	return h.route.SendFrom(ctx, to, 0, plain.Bytes(&header), payload.cursor)
+	return h.route.SendFrom(ctx, to, plain.Bytes(&header), payload.cursor)
 }
 
 // SendVAsync is SendAsync for such a payload.
@@ -89,7 +89,7 @@ func (h *Handler[H]) SendVAsync(ctx context.Context, to int, header H, payload B
 		return refuse(h.route, to, payload.fault, done)
 	}
 	var room [4]completion.Watcher
-	return h.route.SendAsync(ctx, to, 0, plain.Bytes(&header), payload.cursor, watch(h.route.Engine, room[:0], done))
+	return h.route.SendAsync(ctx, to, plain.Bytes(&header), payload.cursor, watch(h.route.Engine, room[:0], done))
 }
 
 // refuse ends an asynchronous send that cannot start.

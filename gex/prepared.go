@@ -24,7 +24,7 @@ type Prepared struct {
 // does. Each completion fires exactly once; after Cancel, with ErrNotSent.
 func (h *Handler[H]) Prepare(ctx context.Context, to int, header H, size int, done ...Completion) (*Prepared, error) {
 	var room [4]completion.Watcher
-	inner, err := h.route.Prepare(ctx, to, 0, plain.Bytes(&header), size, watch(h.route.Engine, room[:0], done))
+	inner, err := h.route.Prepare(ctx, to, plain.Bytes(&header), size, watch(h.route.Engine, room[:0], done))
 	if err != nil {
 		return nil, err
 	}

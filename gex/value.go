@@ -62,7 +62,7 @@ func (h *ValueHandler[T]) SendAsync(ctx context.Context, to int, v T, done ...Co
 		defer h.coder.spare.Put(buf)
 	}
 	var room [4]completion.Watcher
-	return h.route.SendAsync(ctx, to, 0, nil, gather.Slice(*buf), watch(h.route.Engine, room[:0], done))
+	return h.route.SendAsync(ctx, to, nil, gather.Slice(*buf), watch(h.route.Engine, room[:0], done))
 }
 
 // ValueMethod calls the handler of one name with ordinary Go values.

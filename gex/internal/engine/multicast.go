@@ -38,7 +38,7 @@ func (r *Route) MulticastAsync(ctx context.Context, ranks []int, header, payload
 	}
 	var failed error
 	for _, to := range ranks {
-		failed = errors.Join(failed, r.SendAsync(ctx, to, 0, header, gather.Slice(payload), each))
+		failed = errors.Join(failed, r.SendAsync(ctx, to, header, gather.Slice(payload), each))
 	}
 	return failed
 }

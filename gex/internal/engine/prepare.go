@@ -6,7 +6,6 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/internal/errs"
-	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/xmit"
 )
 
@@ -21,8 +20,8 @@ type Prepared struct {
 }
 
 // Prepare reserves a message with a payload of up to size bytes, at most Inline.
-// flags may be wire.Long. Every watcher hears once, whatever it returns.
-func (r *Route) Prepare(ctx context.Context, to int, flags wire.Flags, header []byte, size int, watchers []completion.Watcher) (Prepared, error) {
+// Every watcher hears once, whatever it returns.
+func (r *Route) Prepare(ctx context.Context, to int, header []byte, size int, watchers []completion.Watcher) (Prepared, error) {
 	pair, head, id, err := r.Begin(ctx, to, size, watchers)
 	if err != nil {
 		return Prepared{}, err
@@ -32,7 +31,7 @@ func (r *Route) Prepare(ctx context.Context, to int, flags wire.Flags, header []
 		err = fmt.Errorf("%w: a prepared payload has at most %d bytes, not %d: see RecommendedPayload, or use Send", errs.ErrTooLarge, r.Inline, size)
 	} else {
 		err = r.Admit(ctx, pair, func(spill *xmit.Overflow) (err error) {
-			m.Prepared, err = pair.Prepare(head.With(flags), uint64(id), header, size, spill)
+			m.Prepared, err = pair.Prepare(head, uint64(id), header, size, spill)
 			return err
 		})
 	}

@@ -40,16 +40,16 @@ func (r *Route) sendSlowly(ctx context.Context, to int, header, payload []byte) 
 			return nil
 		}
 	}
-	return r.SendFrom(ctx, to, 0, header, gather.Slice(payload))
+	return r.SendFrom(ctx, to, header, gather.Slice(payload))
 }
 
-// SendFrom is Send for a payload in any layout. flags may be wire.Long.
-func (r *Route) SendFrom(ctx context.Context, to int, flags wire.Flags, header []byte, payload gather.Cursor) error {
+// SendFrom is Send for a payload in any layout.
+func (r *Route) SendFrom(ctx context.Context, to int, header []byte, payload gather.Cursor) error {
 	pair, head, err := r.Pair(to, payload.Len())
 	if err != nil {
 		return r.NotSent(to, err)
 	}
-	return r.send(ctx, pair, head.With(flags), 0, header, payload)
+	return r.send(ctx, pair, head, 0, header, payload)
 }
 
 func (r *Route) send(ctx context.Context, pair *xmit.Pair, head wire.Head, id completion.ID, header []byte, payload gather.Cursor) error {
@@ -93,13 +93,13 @@ var errWouldWait = errs.NotSent(errs.ErrNoCredit)
 
 // SendAsync is SendFrom that waits only for credit. Every watcher hears once,
 // whatever it returns.
-func (r *Route) SendAsync(ctx context.Context, to int, flags wire.Flags, header []byte, payload gather.Cursor, watchers []completion.Watcher) error {
+func (r *Route) SendAsync(ctx context.Context, to int, header []byte, payload gather.Cursor, watchers []completion.Watcher) error {
 	pair, head, id, err := r.Begin(ctx, to, payload.Len(), watchers)
 	if err != nil {
 		return err
 	}
 	e := r.Engine
-	if head = head.With(flags); payload.Len() <= r.Inline {
+	if payload.Len() <= r.Inline {
 		err = r.send(ctx, pair, head, id, header, payload)
 	} else {
 		// A handler's own payload dies with it, and without a watcher the caller
