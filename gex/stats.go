@@ -60,8 +60,9 @@ type PeerStats struct {
 	Sizes []uint64 `json:"sizes,omitempty"`
 
 	// Each message sent takes one of three strategies. Direct: it is built in the
-	// shared-memory ring. Buffered: it is built in a packet buffer. Fragmented:
-	// it is too large for one.
+	// shared-memory ring, or is only a short header and goes straight to an idle
+	// socket. Buffered: it is built in a packet buffer. Fragmented: it is too
+	// large for one.
 	Direct     uint64 `json:"direct,omitzero"`
 	Buffered   uint64 `json:"buffered,omitzero"`
 	Fragmented uint64 `json:"fragmented,omitzero"`
