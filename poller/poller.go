@@ -98,7 +98,8 @@ type Poller struct {
 	interest atomic.Int64
 	alert    atomic.Bool // the last reader left the rings to ring for any bytes
 
-	crowded atomic.Bool // see Crowd
+	crowded      atomic.Bool // see Crowd
+	place, ranks int         // set before crowded
 
 	// The reader's own.
 	links

@@ -33,8 +33,11 @@ const (
 	coolEvery            = 5 * time.Millisecond
 	// switchTime: a yield that took this long let another thread run.
 	switchTime = 2 * time.Microsecond
-	// After moveAfter such yields in a row, a spinner looks for an idle core.
-	moveAfter, moveEvery = 4, 500 * time.Microsecond
+	// After moveAfter such yields in a row, a spinner looks for an idle core: at most
+	// each moveEvery, or each moveAgain if it found none.
+	moveAfter, moveEvery, moveAgain = 4, 500 * time.Microsecond, 2 * time.Millisecond
+	// spreadEvery is how often a spinner on a crowded host returns to its own core.
+	spreadEvery = time.Millisecond
 	// hogTime: a yield that took this long met a goroutine or process that computes.
 	hogTime = time.Millisecond
 	// hogWeight: two such yields among this many are no accident.
@@ -52,7 +55,7 @@ type spin struct {
 type manners struct {
 	sharing                          bool // the core, with another spinner
 	shares, hogs                     int
-	yieldFrom, moveFrom              time.Duration
+	yieldFrom, moveFrom, spreadFrom  time.Duration
 	hits                             uint
 	looked, shared, breathed, cooled time.Duration
 	scheduler                        [3]metrics.Sample
@@ -63,8 +66,9 @@ type manners struct {
 }
 
 // Crowd says that the host has more ranks than cores, so that a spinner should
-// soon find out whether it shares its own.
-func (p *Poller) Crowd() {
+// soon find out whether it shares its own. place is this rank's among them.
+func (p *Poller) Crowd(place, ranks int) {
+	p.place, p.ranks = place, ranks
 	p.crowded.Store(true)
 }
 
@@ -106,11 +110,13 @@ func (p *Poller) idle(s *spin) bool {
 func (p *Poller) yield(now time.Duration) {
 	cpu.Yield()
 	took := p.cfg.Clock.Now() - now
-	if p.sharing = took > switchTime; !p.sharing || p.crowded.Load() {
+	if p.sharing = took > switchTime; !p.sharing {
 		p.shares = 0
 	} else if p.shares++; p.shares >= moveAfter && now >= p.moveFrom {
 		p.shares, p.moveFrom = 0, now+moveEvery
-		p.sharing = !cpu.Move()
+		if p.sharing = !cpu.Move(); p.sharing {
+			p.moveFrom = now + moveAgain
+		}
 	}
 	if took < hogTime {
 		p.hogs = max(0, p.hogs-1)
@@ -145,6 +151,10 @@ func (p *Poller) tend(now, lookEvery, shareEvery time.Duration) {
 	if now-p.cooled >= coolEvery {
 		p.cooled = now
 		p.cool()
+	}
+	if now >= p.spreadFrom && p.crowded.Load() && now >= p.yieldFrom {
+		p.spreadFrom = now + spreadEvery
+		cpu.Spread(p.place, p.ranks)
 	}
 	if now-p.shared >= shareEvery {
 		p.share(now)

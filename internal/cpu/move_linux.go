@@ -23,11 +23,46 @@ func Move() bool {
 }
 
 func leaveCore(allowed *unix.CPUSet) bool {
-	var core uint32
-	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&core)), 0, 0) // at worst the thread leaves core 0
 	others := *allowed
-	others.Clear(int(core))
-	return unix.SchedSetaffinity(0, &others) == nil && unix.SchedSetaffinity(0, allowed) == nil
+	others.Clear(currentCore())
+	return visit(&others, allowed)
+}
+
+// Spread takes the calling thread, which is one of several that outnumber their
+// cores, to the core that its place among them gives it. It does nothing unless
+// about that many threads want a core: with fewer or more, places mean nothing.
+func Spread(place, threads int) {
+	var allowed, home unix.CPUSet
+	if unix.SchedGetaffinity(0, &allowed) != nil {
+		return
+	}
+	core := -1
+	for left := place % allowed.Count(); left >= 0; {
+		if core++; allowed.IsSet(core) {
+			left--
+		}
+	}
+	if home.Set(core); core == currentCore() {
+		return
+	}
+	if n := runnable(); n >= threads && n <= threads+2 {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		if unix.SchedGetaffinity(0, &allowed) == nil && allowed.IsSet(core) { // this may be another thread
+			visit(&home, &allowed)
+		}
+	}
+}
+
+// visit moves the locked thread to one of the cores, and lets it use all again.
+func visit(cores, all *unix.CPUSet) bool {
+	return unix.SchedSetaffinity(0, cores) == nil && unix.SchedSetaffinity(0, all) == nil
+}
+
+func currentCore() int {
+	var core uint32
+	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&core)), 0, 0) // at worst it says 0
+	return int(core)
 }
 
 // runnable returns the number of the host's threads that want a core now, or unknown.

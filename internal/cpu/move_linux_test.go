@@ -15,6 +15,9 @@ func TestMovingKeepsTheAffinity(t *testing.T) {
 	require.NoError(t, unix.SchedGetaffinity(0, &before))
 	require.Equal(t, before.Count() > 1, leaveCore(&before))
 	Move()
+	for threads := range 16 {
+		Spread(threads, threads)
+	}
 	require.NoError(t, unix.SchedGetaffinity(0, &after))
 	require.Equal(t, before, after)
 }

@@ -4,3 +4,6 @@ package cpu
 
 // Move does nothing here, and says so.
 func Move() bool { return false }
+
+// Spread does nothing here.
+func Spread(int, int) {}

@@ -236,16 +236,18 @@ func (m *Mesh) requireOneHost(addresses []address) error {
 	return nil
 }
 
-// Nearby counts the ranks that may run on this rank's cores, this one included.
-// It is valid after Start.
-func (m *Mesh) Nearby() int {
-	n := 0
-	for _, a := range m.addresses {
+// Nearby counts the ranks that may run on this rank's cores, this one included,
+// and gives its place among them. It is valid after Start.
+func (m *Mesh) Nearby() (place, n int) {
+	for rank, a := range m.addresses {
+		if rank == m.config.Rank {
+			place = n
+		}
 		if a.kernel == m.self.kernel && a.cores&m.self.cores != 0 {
 			n++
 		}
 	}
-	return n
+	return place, n
 }
 
 // Dropped counts the connections that came from outside the job.

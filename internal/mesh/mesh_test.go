@@ -140,7 +140,8 @@ func TestAllDialAtOnce(t *testing.T) {
 			local, err := ranks[1].Local(t.Context())
 			require.NoError(t, err)
 			assert.Equal(t, []int{0, 1, 2, 3, 4, 5}, local)
-			assert.Equal(t, 6, ranks[1].Nearby())
+			place, nearby := ranks[1].Nearby()
+			assert.Equal(t, []int{1, 6}, []int{place, nearby})
 		})
 	}
 }

@@ -94,8 +94,8 @@ func (e *Engine) start(ctx context.Context) error {
 		e.teardown()
 		return err
 	}
-	if e.Mesh.Nearby() > runtime.NumCPU() {
-		e.Poller.Crowd()
+	if place, ranks := e.Mesh.Nearby(); ranks > runtime.NumCPU() {
+		e.Poller.Crowd(place, ranks)
 	}
 	return nil
 }

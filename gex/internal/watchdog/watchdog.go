@@ -79,7 +79,8 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 	})
 	e.OnJoin(func(context.Context) error {
 		if e.Mesh != nil {
-			w.crowd.Store(int64(e.Mesh.Nearby() / runtime.NumCPU()))
+			_, nearby := e.Mesh.Nearby()
+			w.crowd.Store(int64(nearby / runtime.NumCPU()))
 		}
 		return nil
 	})
