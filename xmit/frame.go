@@ -30,6 +30,7 @@ type writer struct {
 	stage     *bytepool.Buffer
 	transfer  *Transfer
 	switching bool
+	recalled  bool // transfer wants its memory back when the write under way ends
 }
 
 func (w *writer) holdsFrame() bool { return len(w.unsent) > 0 }

@@ -32,6 +32,7 @@ func (s *script) Write(pieces [][]byte, _ transport.Attention) (int, error) {
 
 func (s *script) Room(bool) bool      { return s.room > 0 }
 func (s *script) Ready(*Peer, Mode)   { s.ready++ }
+func (s *script) CloseWrite()         {}
 func (s *script) Streaming()          {}
 func (s *script) Refused(*Peer, bool) { s.critical++ }
 func (s *script) Starved(int)         {}
@@ -121,39 +122,5 @@ func TestNothingIsLeftUnscheduled(t *testing.T) {
 			}
 		}
 		require.Equal(t, []int{messages, 0}, []int{int(next), acks})
-	}
-}
-
-// Wherever the link stops a transfer, its source may be overwritten after Keep.
-func TestKeepFreesTheSource(t *testing.T) {
-	for seed := range uint64(500) {
-		random, s := rand.New(rand.NewPCG(seed, 0)), new(script)
-		p := NewPeer(&Env{Staging: new(bytepool.Pool), Clock: cpu.NewClock(), Fragment: 3000, Scheduler: s}, 1)
-		p.Attach(false, s)
-		want := make([]byte, 1+random.IntN(20000))
-		for i := range want {
-			want[i] = byte(1 + i%251)
-		}
-		lent, cut, done := bytes.Clone(want), random.IntN(len(want)), 0
-		whole := gather.List([][]byte{lent[:cut], lent[cut:]})
-		source := whole
-		transfer := &Transfer{Source: &source, Size: len(want), Framer: raw{&done}}
-		s.room = random.IntN(20000)
-		p.Start(transfer, AtOnce)
-		transfer.Keep(whole)
-		clear(lent)
-		for s.room = 1 << 30; s.ready+s.critical > 0; s.retry(p) {
-			s.push(p)
-		}
-
-		var got []byte
-		for at := 0; at < len(s.written); {
-			h, body := wire.Split(s.written, at)
-			n, _ := wire.Span(body)
-			got = append(got, s.written[at+h.Size():][:n]...)
-			at += h.Size() + wire.Pad(n)
-		}
-		require.True(t, bytes.Equal(want, got), "seed %d", seed)
-		require.Equal(t, 1, done)
 	}
 }

@@ -189,13 +189,14 @@ func (p *Peer) write(w *writer) bool {
 	p.mu.Unlock()
 	err := w.write(p)
 	p.mu.Lock()
-	p.writing = nil
+	recalled := w.recalled
+	p.writing, w.recalled = nil, false
 	p.wrote.Broadcast()
 	if err != nil {
 		go p.env.Fail(p.Rank, err)
 	}
-	if t := w.transfer; w.holdsFrame() {
-		if t != nil && t.recalled {
+	if w.holdsFrame() {
+		if recalled {
 			w.detach(p.env.Staging)
 		}
 		return false

@@ -21,16 +21,15 @@ type Transfer struct {
 	Volatile bool
 
 	// Guarded by the peer's lock.
-	peer     *Peer
-	pair     *Pair // nil if loose
-	framed   int
-	frames   int              // that still refer to the source
-	stopped  bool             // no more is framed
-	recalled bool             // frames must let go of the source
-	kept     *bytepool.Buffer // the source, after Keep
-	err      error
-	large    *large // if the transfer is a message's payload
-	marker   bool
+	peer    *Peer
+	pair    *Pair // nil if loose
+	framed  int
+	frames  int              // that still refer to the source; Keep's copying counts as one
+	stopped bool             // no more is framed
+	kept    *bytepool.Buffer // the source, after Keep
+	err     error
+	large   *large // if the transfer is a message's payload
+	marker  bool
 }
 
 // A Framer gives a transfer's fragments their records.
@@ -107,35 +106,33 @@ func (t *Transfer) Keep(source gather.Cursor) {
 	p := t.peer
 	p.mu.Lock()
 	if from := t.framed; !t.stopped {
-		p.mu.Unlock() // the transfer goes on meanwhile
+		t.frames++ // the transfer goes on meanwhile, but Done waits for the copy
+		p.mu.Unlock()
 		kept := p.env.Staging.Get(t.Size - from)
 		source.Advance(from)
 		source.CopyTo(kept.Bytes)
-		if p.mu.Lock(); t.stopped {
-			kept.Free()
-		} else {
-			rest := gather.Slice(kept.Bytes[t.framed-from:])
-			t.kept, t.Source = kept, &rest
-		}
+		p.mu.Lock()
+		rest := gather.Slice(kept.Bytes[t.framed-from:])
+		t.kept, t.Source = kept, &rest
+		t.release(nil)
 	}
 	t.recall()
 	p.unlock()
 }
 
-// recall has every frame let go of the source.
+// recall has the frames that were cut so far let go of the source.
 func (t *Transfer) recall() {
 	p := t.peer
-	for t.recalled = true; t.frames > 0; {
-		for _, w := range p.writers {
-			if w.transfer == t && p.writing != w {
-				w.detach(p.env.Staging)
-			}
+	for _, w := range p.writers {
+		if w.transfer == t && p.writing != w {
+			w.detach(p.env.Staging)
 		}
-		if t.frames > 0 {
+	}
+	if w := p.writing; w != nil && w.transfer == t {
+		for w.recalled = true; w.recalled; {
 			p.wrote.Wait() // for one write, which does not block; its pusher detaches
 		}
 	}
-	t.recalled = false
 }
 
 func (t *Transfer) stop(err error) {
