@@ -87,7 +87,8 @@ func (r *receiver) switchLink() {
 // reply is a large reply, whose fragments may come on any lane.
 type reply struct {
 	*bytepool.Buffer
-	missing int
+	unclaimed int // bytes that no fragment has begun to bring
+	missing   int // bytes that have not landed
 }
 
 type replySink struct {
@@ -112,12 +113,13 @@ func (r *receiver) beginReplyPart(h wire.Head, body []byte, n int) (Sink, error)
 		if p.replies == nil {
 			p.replies = map[completion.ID]*reply{}
 		}
-		whole = &reply{r.e.Buffers.Get(int(size)), int(size)}
+		whole = &reply{r.e.Buffers.Get(int(size)), int(size), int(size)}
 		p.replies[id] = whole
 	}
-	if whole == nil || n > whole.missing || offset > uint64(len(whole.Bytes)-n) {
+	if whole == nil || n > whole.unclaimed || offset > uint64(len(whole.Bytes)-n) {
 		return nil, wire.Malformed(h, "it lies outside its reply")
 	}
+	whole.unclaimed -= n
 	return &replySink{gather.Slice(whole.Bytes[offset:][:n]), r, id, whole, n}, nil
 }
 

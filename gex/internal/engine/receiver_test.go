@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
 	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -80,6 +81,17 @@ func TestReceiverTakesEachKindAndRefusesBrokenRecords(t *testing.T) {
 		require.ErrorIs(t, err, errs.ErrCorrupt, name)
 		require.Empty(t, payloads, name)
 	}
+}
+
+// A reply's buffer returns to the pool once it is whole, so no lane may still be filling it.
+func TestLanesCannotBringMoreThanAReplyHolds(t *testing.T) {
+	e := New(&bootstrap.Job{Size: 1}, Settings{Limits: Limits{MaxPayload: kib, BufferSize: kib, BufferBudget: kib}}, slog.New(slog.DiscardHandler))
+	r := &receiver{e: e, peer: e.peers[0]}
+	head, all := wire.NewHead(wire.ReplyPart, wire.Bulk), wire.AppendWords(nil, uint64(e.Completions.Begin(0, completion.Remote)), 64, 0)
+	_, err := r.beginReplyPart(head, all, 64)
+	require.NoError(t, err)
+	_, err = r.beginReplyPart(head, all, 64)
+	require.ErrorIs(t, err, errs.ErrCorrupt)
 }
 
 func FuzzReceiver(f *testing.F) {
