@@ -89,15 +89,20 @@ func TestAConcurrentHandlersPayloadLandsBeforeLaterMessagesAreHandled(t *testing
 	const n = 100
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		memory := make([]byte, n)
-		landed := gex.Handle(rt, "landed", ignore[none], gex.Concurrent())
+		var landed *gex.Handler[none]
+		if rt.Rank() == 0 { // which cannot know how rank 1 runs it
+			landed = gex.Handle[none](rt, "landed", nil)
+		} else {
+			landed = gex.Handle(rt, "landed", ignore[none], gex.Concurrent())
+		}
 		look := gex.Handle(rt, "look", func(_ context.Context, m gex.Message[int]) error { return intact(memory[m.Header:][:1], m.Header, 1) })
 		join(t, ctx, rt)
 		s, err := rt.Expose(memory)
 		must(t, err)
 		refs := make([]gex.Ref, 2)
 		must(t, gex.AllGather(ctx, rt.World(), refs, []gex.Ref{s.Ref()}))
-		for i := range n {
-			must(t, errors.Join(landed.SendLong(ctx, refs[1-rt.Rank()].Slice(i, 1), none{}, fill(i, 1)), look.Send(ctx, 1-rt.Rank(), i, nil)))
+		for i := range n * (1 - rt.Rank()) {
+			must(t, errors.Join(landed.SendLong(ctx, refs[1].Slice(i, 1), none{}, fill(i, 1)), look.Send(ctx, 1, i, nil)))
 		}
 	})
 }

@@ -37,17 +37,20 @@ type unresolved struct{ error }
 
 func (u unresolved) Unwrap() error { return u.error }
 
-func (d *Delivery) invoke(body []byte) (err error) {
+// unpack takes a message's body apart, and lands a Long payload that came in it.
+// So the endpoint's owner calls it, even for a concurrent handler: later messages
+// must find the payload in place.
+func (d *Delivery) unpack(body []byte) (header, payload []byte, err error) {
 	if d.head.Has(wire.Tracked) {
 		d.id, body = wire.Word(body, 0), body[8:]
 	}
-	payload := body[d.handler.prefix:]
+	payload = body[d.handler.prefix:]
 	if d.head.Has(wire.Long) {
 		if payload, d.release, err = d.flow.endpoint.d.Resolve(payload); err != nil {
-			return unresolved{err}
+			err = unresolved{err}
 		}
 	}
-	return d.handler.Invoke(d, body, payload)
+	return body, payload, err
 }
 
 // conclude tells whoever should know how the handler ended.

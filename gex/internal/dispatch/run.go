@@ -62,7 +62,11 @@ func (e *Endpoint) runOne(body []byte, large *batch) {
 		e.spawn(body, large)
 		return
 	}
-	d.conclude(d.invoke(body))
+	header, payload, err := d.unpack(body)
+	if err == nil {
+		err = d.handler.Invoke(d, header, payload)
+	}
+	d.conclude(err)
 }
 
 // pause does the owner's duties between two messages. It returns false if the

@@ -105,18 +105,22 @@ func (e *Endpoint) spawn(body []byte, large *batch) {
 		copy(buffer.Bytes, body)
 	}
 	size := len(body)
+	header, payload, unusable := m.unpack(buffer.Bytes[:size:size])
 	d.started.Inc()
 	go d.task(m.handler, func() error {
+		if unusable != nil {
+			return unusable
+		}
 		pprof.SetGoroutineLabels(e.labels)
 		if m.handler.Timed {
-			// The budget ends the header, which follows the id.
-			if budget := time.Duration(wire.Word(buffer.Bytes, m.handler.prefix/8)); budget > 0 {
+			// The budget ends the header.
+			if budget := time.Duration(wire.Word(header, m.handler.prefix/8-1)); budget > 0 {
 				var cancel context.CancelFunc
 				m.Context, cancel = context.WithTimeout(m.Context, budget)
 				defer cancel()
 			}
 		}
-		return m.invoke(buffer.Bytes[:size:size])
+		return m.handler.Invoke(m, header, payload)
 	}, func(err error) {
 		m.conclude(err)
 		buffer.Free()

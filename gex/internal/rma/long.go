@@ -86,9 +86,9 @@ func (l *Long) fillsRef() bool {
 }
 
 // fitsInItsNotice says whether the payload can follow its Ref in one record, for
-// resolve to land. A concurrent handler's would land after later handlers began.
+// resolve to land.
 func (l *Long) fitsInItsNotice() bool {
-	return segment.RefSize+l.Local.Len() <= l.Route.Inline && l.fillsRef() && !l.Route.Handler.Concurrent
+	return segment.RefSize+l.Local.Len() <= l.Route.Inline && l.fillsRef()
 }
 
 // choose returns the strategy for a payload that cannot be stored directly, and
