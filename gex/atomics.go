@@ -70,12 +70,12 @@ func (a Atomics[T]) And(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.And, v, 0)
 }
 
-// Or is And for word | v.
+// Or sets an integer to word | v. For a float it fails with ErrInvalid.
 func (a Atomics[T]) Or(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Or, v, 0)
 }
 
-// Xor is And for word ^ v.
+// Xor sets an integer to word ^ v. For a float it fails with ErrInvalid.
 func (a Atomics[T]) Xor(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Xor, v, 0)
 }

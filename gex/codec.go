@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding"
 	"encoding/json"
+	"fmt"
+	"reflect"
 )
 
 // A Codec turns values into bytes and back, from any goroutine. For protobuf,
@@ -15,7 +17,8 @@ type Codec[T any] interface {
 	Decode(data []byte) (T, error)
 }
 
-// JSON returns the codec of package encoding/json.
+// JSON returns the codec of package encoding/json, which leaves out unexported
+// fields. If T holds a struct that would lose all its fields so, Join fails.
 func JSON[T any]() Codec[T] { return jsonCodec[T]{} }
 
 type jsonCodec[T any] struct{}
@@ -29,6 +32,42 @@ func (jsonCodec[T]) Append(buf []byte, v T) ([]byte, error) {
 func (jsonCodec[T]) Decode(data []byte) (v T, err error) {
 	err = json.Unmarshal(data, &v)
 	return v, err
+}
+
+func checkJSON[T any]() error {
+	if t := lostInJSON(reflect.TypeFor[T](), map[reflect.Type]bool{}); t != nil {
+		return fmt.Errorf("%w: %v has no exported field, so JSON would send none of it: export its fields, tag it json:\"-\", or use another codec", ErrInvalid, t)
+	}
+	return nil
+}
+
+// lostInJSON returns a struct type within t that has fields, of which
+// encoding/json sees none; or nil.
+func lostInJSON(t reflect.Type, seen map[reflect.Type]bool) reflect.Type {
+	p := reflect.PointerTo(t)
+	if seen[t] || p.Implements(reflect.TypeFor[json.Marshaler]()) || p.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
+		return nil
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return lostInJSON(t.Elem(), seen)
+	case reflect.Struct:
+		visible := t.Size() == 0
+		for f := range t.Fields() {
+			// An embedded struct may add nothing, as a sync.Mutex does, and is let be.
+			visible = visible || f.IsExported() || f.Anonymous
+			if f.IsExported() && !f.Anonymous && f.Tag.Get("json") != "-" {
+				if lost := lostInJSON(f.Type, seen); lost != nil {
+					return lost
+				}
+			}
+		}
+		if !visible {
+			return t
+		}
+	}
+	return nil
 }
 
 // Binary returns the codec of a type with the standard library's binary

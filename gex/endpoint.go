@@ -2,12 +2,19 @@ package gex
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// Endpoint is an independent lane of a rank, with its own queue and credit for
+var (
+	errNoEndpoint = fmt.Errorf("%w: the endpoint is nil: get one from Runtime.Endpoint", ErrInvalid)
+	errNoFunction = fmt.Errorf("%w: the function is nil", ErrInvalid)
+)
+
+// Endpoint is a group of a rank's handlers, with its own queue and credit for
 // each peer. Its plain handlers run one at a time, so the state that they share
 // needs no lock. Different endpoints run in parallel.
 type Endpoint struct {
@@ -16,7 +23,8 @@ type Endpoint struct {
 }
 
 // Endpoint returns the endpoint of that name. The default one is named "". Make
-// any other before Join.
+// any other before Join: a name that is new afterwards gives an endpoint whose
+// every use fails with ErrInvalid.
 func (rt *Runtime) Endpoint(name string) *Endpoint {
 	return &Endpoint{rt, rt.engine.Dispatcher.Endpoint(name)}
 }
@@ -24,5 +32,22 @@ func (rt *Runtime) Endpoint(name string) *Endpoint {
 // Do runs f on the caller's goroutine while none of the endpoint's plain
 // handlers runs, so that f can touch their state. Like them, f must not wait.
 func (e *Endpoint) Do(ctx context.Context, f func()) error {
+	switch {
+	case e == nil:
+		return errs.Failed("Do", errNoEndpoint)
+	case f == nil:
+		return errs.Failed("Do", errNoFunction)
+	case e.inner.Fault != nil: // it has no handlers, so f would exclude none
+		return errs.Failed("Do", e.inner.Fault)
+	}
 	return errs.Failed("Do", e.inner.Do(ctx, !e.rt.engine.MustNotWait(), f))
+}
+
+// routeFrom returns the route to the same handler from another endpoint. A nil
+// one is reported as a mistake of registration, and fails every send.
+func routeFrom(route *engine.Route, source *Endpoint) *engine.Route {
+	if source == nil {
+		return route.Engine.NewRoute(route.Handler, fmt.Errorf("in From: %w", errNoEndpoint))
+	}
+	return route.From(source.inner)
 }

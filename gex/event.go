@@ -19,7 +19,8 @@ type Completion struct {
 }
 
 // OnLocal has f called at local completion. Callbacks run one at a time on a
-// goroutine of the runtime and, like plain handlers, must not wait.
+// goroutine of the runtime and, like plain handlers, must not wait. A nil f asks
+// for nothing.
 func OnLocal(f func(error)) Completion { return Completion{stage: completion.Local, callback: f} }
 
 // OnRemote is OnLocal for remote completion.

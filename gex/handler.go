@@ -2,6 +2,7 @@ package gex
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
@@ -46,13 +47,20 @@ func Handle[H any](rt *Runtime, name string, f func(ctx context.Context, m Messa
 			return f(d.Context, Message[H]{d.From, plain.Load[H](header), payload})
 		}
 	}
-	return &Handler[H]{rt.register(h, options, plain.Check[H]()), rt.memory}
+	return &Handler[H]{rt.register(h, options, checkHeader[H]()), rt.memory}
+}
+
+func checkHeader[H any]() error {
+	if err := plain.Check[H](); err != nil {
+		return fmt.Errorf("%w; put the rest in the payload, or register with HandleValue or HandleValueCall", err)
+	}
+	return nil
 }
 
 // From returns a Handler that sends from the given endpoint, and so in a queue
 // of its own. Otherwise messages leave from the handler's own endpoint.
 func (h *Handler[H]) From(source *Endpoint) *Handler[H] {
-	return &Handler[H]{h.route.From(source.inner), h.memory}
+	return &Handler[H]{routeFrom(h.route, source), h.memory}
 }
 
 // Send sends a message to a rank, which may be this one. When it returns, payload

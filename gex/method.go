@@ -27,7 +27,7 @@ func HandleCall[Req, Resp any](rt *Runtime, name string, f func(ctx context.Cont
 			return d.Reply(plain.Bytes(&resp), reply)
 		}
 	}
-	fault := errors.Join(plain.Check[Req](), plain.Check[Resp]())
+	fault := errors.Join(checkHeader[Req](), checkHeader[Resp]())
 	if size := plain.Size[Resp](); size > MaxHeader {
 		fault = fmt.Errorf("%w: its reply's header has %d bytes and the limit is %d: move the rest to the payload", ErrInvalid, size, MaxHeader)
 	}
@@ -36,7 +36,7 @@ func HandleCall[Req, Resp any](rt *Runtime, name string, f func(ctx context.Cont
 
 // From returns a Method that sends from the given endpoint, as Handler.From does.
 func (m *Method[Req, Resp]) From(source *Endpoint) *Method[Req, Resp] {
-	return &Method[Req, Resp]{m.route.From(source.inner)}
+	return &Method[Req, Resp]{routeFrom(m.route, source)}
 }
 
 // Call sends a request to a rank, and waits for the reply's header and payload.

@@ -14,7 +14,11 @@ type HandlerOption struct{ apply func(*dispatch.Handler) }
 
 // On puts a handler on an endpoint other than the default one.
 func On(e *Endpoint) HandlerOption {
-	return HandlerOption{func(h *dispatch.Handler) { h.Endpoint = e.inner }}
+	return HandlerOption{func(h *dispatch.Handler) {
+		if h.Endpoint = nil; e != nil {
+			h.Endpoint = e.inner
+		}
+	}}
 }
 
 // Concurrent makes a handler run on a goroutine of its own for each message, so
@@ -29,7 +33,8 @@ func Concurrent() HandlerOption {
 
 // Sentinels lists up to 64 of the program's own errors that keep their identity
 // across ranks: if the handler's error matches one with errors.Is, so does the
-// sender's. Other errors arrive as text.
+// sender's. Other errors arrive as text. A handler that passes on the error of
+// a call of its own lists that call's sentinels too.
 //
 // Ranks know a sentinel by its text. All that register the handler, those that
 // only send included, list the same ones in any order, or Join fails.
@@ -44,6 +49,9 @@ func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault 
 		if o.apply != nil {
 			o.apply(h)
 		}
+	}
+	if h.Endpoint == nil {
+		fault = errors.Join(fault, errNoEndpoint)
 	}
 	var err error
 	if h.Sentinels, err = errs.NewSentinels(h.Sentinels); len(h.Sentinels) > 0 {

@@ -23,7 +23,9 @@ func (rt *Runtime) Quiesce(ctx context.Context) error {
 // Close quiesces with the other ranks, and then leaves the job and frees the
 // runtime. If it cannot quiesce, because ctx ends or a rank is down, it leaves
 // all the same, and the peers see a departure. Closing again only waits for
-// the first call.
+// the first call. Before Join it only frees the runtime.
+//
+// A process that exits without Close loses the messages that are under way.
 func (rt *Runtime) Close(ctx context.Context) error { return errs.Failed("Close", rt.job.Close(ctx)) }
 
 // Abort tells the peers why this rank gives up, frees the runtime and returns.

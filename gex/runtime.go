@@ -70,7 +70,15 @@ func (rt *Runtime) Flush(ctx context.Context, ranks ...int) error {
 
 // Go runs f on a goroutine that Quiesce and Close wait for. Its context ends when
 // the runtime closes. Its error or panic is logged, and fails the next of them.
-func (rt *Runtime) Go(f func(ctx context.Context) error) { rt.engine.Dispatcher.Go(f) }
+func (rt *Runtime) Go(f func(ctx context.Context) error) { rt.engine.Dispatcher.Go(orFail(f)) }
+
+// orFail replaces a nil function with one that fails.
+func orFail(f func(context.Context) error) func(context.Context) error {
+	if f == nil {
+		return func(context.Context) error { return errNoFunction }
+	}
+	return f
+}
 
 // PeerDown returns a channel that gets one error for each rank of the job that
 // dies, aborts or leaves before the job is done, starting with those that

@@ -85,5 +85,5 @@ func (t *Team) Free() error { return errs.Failed("Free", t.unwrap().Free()) }
 // for f. If f fails with ctx's error, or never runs because of it, the team is
 // broken, so that no later collective takes the place of one that was left out.
 func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, done ...Completion) {
-	t.inner.Start(ctx, f, watch(t.rt.engine, nil, done))
+	t.inner.Start(ctx, orFail(f), watch(t.rt.engine, nil, done))
 }

@@ -20,9 +20,9 @@ type ValueHandler[T any] struct {
 }
 
 // HandleValue is Handle for values of any type, which a codec turns into payloads.
-// f may keep v.
+// f may keep v. Join does not compare the ranks' types or codecs.
 func HandleValue[T any](rt *Runtime, name string, codec Codec[T], f func(ctx context.Context, from int, v T) error, options ...HandlerOption) *ValueHandler[T] {
-	c := &coder[T]{codec: codec}
+	c := newCoder(codec)
 	h := &dispatch.Handler{Name: name, Layout: "an encoded value"}
 	if f != nil {
 		h.Invoke = func(d *dispatch.Delivery, _, payload []byte) error {
@@ -33,13 +33,13 @@ func HandleValue[T any](rt *Runtime, name string, codec Codec[T], f func(ctx con
 			return f(d.Context, d.From, v)
 		}
 	}
-	return &ValueHandler[T]{rt.register(h, options, c.check()), c}
+	return &ValueHandler[T]{rt.register(h, options, c.fault), c}
 }
 
 // From returns a ValueHandler that sends from the given endpoint, as
 // [Handler.From] does.
 func (h *ValueHandler[T]) From(source *Endpoint) *ValueHandler[T] {
-	return &ValueHandler[T]{h.route.From(source.inner), h.coder}
+	return &ValueHandler[T]{routeFrom(h.route, source), h.coder}
 }
 
 // Send is Handler.Send for a value.
@@ -76,7 +76,7 @@ type ValueMethod[Req, Resp any] struct {
 func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req], response Codec[Resp],
 	f func(ctx context.Context, from int, req Req) (Resp, error), options ...HandlerOption,
 ) *ValueMethod[Req, Resp] {
-	m := &ValueMethod[Req, Resp]{request: &coder[Req]{codec: request}, response: &coder[Resp]{codec: response}}
+	m := &ValueMethod[Req, Resp]{request: newCoder(request), response: newCoder(response)}
 	h := &dispatch.Handler{Name: name, Layout: "an encoded value -> an encoded value", Replies: true}
 	if f != nil {
 		h.Invoke = func(d *dispatch.Delivery, _, payload []byte) error {
@@ -96,14 +96,14 @@ func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req]
 			return d.Reply(nil, *buf)
 		}
 	}
-	m.route = rt.register(h, options, errors.Join(m.request.check(), m.response.check()))
+	m.route = rt.register(h, options, errors.Join(m.request.fault, m.response.fault))
 	return m
 }
 
 // From returns a ValueMethod that sends from the given endpoint, as
 // [Handler.From] does.
 func (m *ValueMethod[Req, Resp]) From(source *Endpoint) *ValueMethod[Req, Resp] {
-	return &ValueMethod[Req, Resp]{m.route.From(source.inner), m.request, m.response}
+	return &ValueMethod[Req, Resp]{routeFrom(m.route, source), m.request, m.response}
 }
 
 // Call is Method.Call for values. If the reply cannot be decoded, the error
@@ -127,19 +127,24 @@ func (m *ValueMethod[Req, Resp]) Call(ctx context.Context, to int, req Req) (res
 // coder is a codec with buffers to encode into.
 type coder[T any] struct {
 	codec Codec[T]
+	fault error // why the codec cannot carry a T
 	spare sync.Pool
 }
 
-func (c *coder[T]) check() error {
-	if c.codec == nil {
-		return fmt.Errorf("%w: a codec is nil: use JSON, Binary or your own", ErrInvalid)
+func newCoder[T any](codec Codec[T]) *coder[T] {
+	c := &coder[T]{codec: codec}
+	switch codec.(type) {
+	case nil:
+		c.fault = fmt.Errorf("%w: a codec is nil: use JSON, Binary or your own", ErrInvalid)
+	case jsonCodec[T]:
+		c.fault = checkJSON[T]()
 	}
-	return nil
+	return c
 }
 
 func (c *coder[T]) encode(v T) (buf *[]byte, err error) {
-	if err := c.check(); err != nil {
-		return nil, err
+	if c.fault != nil {
+		return nil, c.fault
 	}
 	if buf, _ = c.spare.Get().(*[]byte); buf == nil {
 		buf = new([]byte)

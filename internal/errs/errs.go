@@ -61,7 +61,7 @@ func OutcomeUnknown(cause error) error { return fmt.Errorf("%w: %w", ErrOutcomeU
 
 // CannotWait is the error of a call that would wait where waiting is forbidden.
 func CannotWait(call string) error {
-	return fmt.Errorf("%s: %w: a plain handler, a callback or Do must not wait; use a concurrent handler or Runtime.Go", call, ErrWouldDeadlock)
+	return fmt.Errorf("%s: %w: a plain handler, a callback or Do must not wait; register the handler with gex.Concurrent(), or make the call in Runtime.Go", call, ErrWouldDeadlock)
 }
 
 // PeerError says that a rank is gone for good.
