@@ -9,7 +9,8 @@ import (
 
 // links is the reader's view of its sources. Only the active ones are polled:
 // hot rings by a load, and a lone busy socket by reading it. The wait set
-// speaks for the others, so idle peers cost nothing.
+// speaks for the others, so idle peers cost nothing. A socket is muted only while
+// the gate is shut, so nobody parks for good without the set watching it.
 type links struct {
 	sources   map[int32]*source
 	lastToken int32
@@ -41,13 +42,13 @@ type source struct {
 // function, also the reader's, that closes the source.
 func (p *Poller) Add(l transport.Link, from Source) (remove func()) {
 	p.lastToken++
-	token, s := p.lastToken, &source{Source: from, token: p.lastToken}
+	s := &source{Source: from, token: p.lastToken}
 	s.ring, _ = l.(*transport.Ring)
-	if err := p.set.Add(l, token); err != nil {
+	if err := p.set.Add(l, s.token); err != nil {
 		s.Close(err)
 		return func() {}
 	}
-	p.sources[token] = s
+	p.sources[s.token] = s
 	p.list(s)
 	return func() { p.remove(s, nil) }
 }

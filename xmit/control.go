@@ -82,16 +82,3 @@ func (p *Peer) Post(h wire.Head, first, second []byte, mode Mode) error {
 	p.launch(mode)
 	return nil
 }
-
-// put is copy, without a call for the commonest sizes.
-func put(dst, src []byte) {
-	switch len(src) {
-	case 0:
-	case 8:
-		*(*[8]byte)(dst) = [8]byte(src)
-	case 16:
-		*(*[16]byte)(dst) = [16]byte(src)
-	default:
-		copy(dst, src)
-	}
-}

@@ -7,7 +7,7 @@ import (
 )
 
 // Waitset reports which links have something to read, or room again, and lets
-// one goroutine sleep until one has. Only the rank's reader calls Add and Poll.
+// one goroutine sleep until one has. Only the rank's reader calls Add, Mute and Poll.
 type Waitset struct {
 	kernel
 	links map[int32]Link

@@ -35,8 +35,8 @@ type Config struct {
 // Dispatcher is a rank's handlers. They are registered before Bind, and run after it.
 type Dispatcher struct {
 	cfg Config
-	// Resolve turns a Long message's payload into the bytes that it refers to,
-	// which stay valid until release. It is set before Bind.
+	// Resolve turns a Long message's payload into the bytes that it refers to, and
+	// lands them if they came along. They stay valid until release. It is set before Bind.
 	Resolve func(reference []byte) (payload []byte, release func(), err error)
 
 	mu        sync.Mutex

@@ -13,7 +13,8 @@ import (
 	"github.com/activemsg/activemsg/xmit"
 )
 
-// Send sends a message, and returns when payload is free again.
+// Send sends a message, and returns when payload is free again. It repeats the
+// first case of Pair, which is too big to be inlined.
 func (r *Route) Send(ctx context.Context, to int, header, payload []byte) error {
 	if b := r.bound.Load(); b != nil && uint(to) < uint(len(b.pairs)) && len(payload) <= r.Inline && ctx.Err() == nil {
 		switch pair := b.pairs[to].Load(); {
