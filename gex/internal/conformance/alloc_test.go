@@ -5,6 +5,7 @@ package conformance
 import (
 	"context"
 	"runtime"
+	"runtime/debug"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +15,7 @@ import (
 
 // Both ranks are in this process, so the count covers the receiver and its handler.
 func TestSteadyStateAllocatesNothing(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a collection empties the pools
 	eachTransportInTurn(t, func(t *testing.T) {
 		over := newGate()
 		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
@@ -44,16 +46,20 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 						return event.Wait(ctx)
 					},
 				} {
-					// Pools and queues grow at first, and the watchdog's timer allocates now and
-					// then. An allocation in the operation would make n of them.
-					const n = 400
+					// An allocation in the operation would make n of them in every batch. Pools
+					// and queues grow whenever a backlog is the deepest yet, but by too little
+					// in all to spoil so many batches.
+					const n, batches = 400, 20
 					batch := func() {
 						for range n {
 							must(t, operation())
 						}
 					}
-					batch()
-					assert.Less(t, mallocs(batch), uint64(n/2), "%s with %d bytes", name, size)
+					count := mallocs(batch)
+					for i := 1; i < batches && count >= n/2; i++ {
+						count = mallocs(batch)
+					}
+					assert.Less(t, count, uint64(n/2), "%s with %d bytes", name, size)
 				}
 			}
 		}, withoutHeartbeats)
