@@ -79,7 +79,6 @@ func NewTable(cfg Config) *Table { return &Table{cfg: cfg, pending: make([]int32
 // Begin records an operation with a peer. It copies the watchers.
 func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	if len(t.free) == 0 {
 		t.free = append(t.free, int32(len(t.slots)))
 		t.slots = append(t.slots, slot{id: ID(len(t.slots)) + 1})
@@ -87,9 +86,13 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	s := &t.slots[t.free[len(t.free)-1]]
 	t.free = t.free[:len(t.free)-1]
 	s.peer, s.open = peer, stages
-	s.watchers = append(s.watchers, watchers...)
+	for i := range watchers { // for so few, quicker than one append
+		s.watchers = append(s.watchers, watchers[i])
+	}
 	t.pending[peer]++
-	return s.id
+	id := s.id
+	t.mu.Unlock()
+	return id
 }
 
 func (t *Table) find(id ID) *slot {

@@ -1,6 +1,7 @@
 package xmit
 
 import (
+	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 )
 
@@ -81,4 +82,21 @@ func (p *Peer) Post(h wire.Head, first, second []byte, mode Mode) error {
 	p.control.push(h, first, second)
 	p.launch(mode)
 	return nil
+}
+
+// Answer is Post for a Counted and Quiet record of two words, which a goroutine
+// waits for and nothing is about to follow. If it cannot go straight into a
+// ring, Answer does nothing, and returns false.
+func (p *Peer) Answer(h wire.Head, first, second uint64) bool {
+	p.mu.Lock()
+	ring := p.direct
+	if ring == nil || !p.control.empty() || !ring.HasSlot() && !ring.MakeSlots() {
+		p.mu.Unlock()
+		return false
+	}
+	ring.PutLoneSlot(wire.HeadSize+16, uint64(h.WithLen(16)), first, second)
+	p.stats.Sent++
+	p.mu.Unlock()
+	ring.Signal(transport.Any)
+	return true
 }

@@ -147,18 +147,40 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
+// SlotSize is the most that a chunk of the least size holds.
+const SlotSize = chunkAlign - lengthSize
+
+// ReadLone is Read for the case in which latency counts: the reader has been
+// waiting, and a chunk of the least size has come. Otherwise it returns 0.
+func (r *Ring) ReadLone(p *[SlotSize]byte) int {
+	chunk := r.in.at(r.in.pos)
+	length := (*atomic.Uint64)(chunk).Load()
+	n := length &^ loneMark
+	if !r.idle || n-1 >= SlotSize || len(r.rest) != 0 || r.in.pos-r.published > r.in.mask/8 {
+		return 0
+	}
+	from := (*[4]uint64)(chunk)
+	binary.NativeEndian.PutUint64(p[0:], from[1])
+	binary.NativeEndian.PutUint64(p[8:], from[2])
+	binary.NativeEndian.PutUint64(p[16:], from[3])
+	if r.in.pos, r.idle = r.in.pos+chunkAlign, false; length != n {
+		r.in.pos = nextLine(r.in.pos)
+	}
+	race.Acquire()
+	return int(n)
+}
+
 // readSmall takes a run of chunks of the least size, with no call for the copy.
 func (r *Ring) readSmall(p []byte) (n int) {
-	const small = chunkAlign - lengthSize
 	data, mask, pos := unsafe.Pointer(unsafe.SliceData(r.in.data)), r.in.mask, r.in.pos
-	for n+small <= len(p) {
+	for n+SlotSize <= len(p) {
 		chunk := unsafe.Add(data, pos&mask)
 		length := (*atomic.Uint64)(chunk).Load()
 		lone := length&loneMark != 0
-		if length &^= loneMark; length-1 >= small {
+		if length &^= loneMark; length-1 >= SlotSize {
 			break
 		}
-		from, to := (*[4]uint64)(chunk), (*[small]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(p)), n))
+		from, to := (*[4]uint64)(chunk), (*[SlotSize]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(p)), n))
 		binary.NativeEndian.PutUint64(to[0:], from[1])
 		binary.NativeEndian.PutUint64(to[8:], from[2])
 		binary.NativeEndian.PutUint64(to[16:], from[3])

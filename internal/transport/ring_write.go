@@ -128,6 +128,12 @@ func (r *Ring) PutSlot(n int, a, b, c uint64) {
 	r.out.pos += chunkAlign
 }
 
+// PutLoneSlot is to PutSlot as CommitLone is to Commit.
+func (r *Ring) PutLoneSlot(n int, a, b, c uint64) {
+	r.PutSlot(n|loneMark, a, b, c)
+	r.out.pos = nextLine(r.out.pos)
+}
+
 // zero clears length words ahead of their use, if the reader has passed them.
 func (r *Ring) zero() {
 	if r.zeroed+zeroStep > r.limit {

@@ -49,6 +49,7 @@ type Endpoint struct {
 	// The owner's. They outlive a handler's panic or Goexit.
 	work     []batch
 	next     int
+	lone     lone
 	delivery Delivery
 	stuckAt  int64 // the size at which the overflow last stopped draining
 	inVain   uint  // waits in a row in which it did not
@@ -79,7 +80,7 @@ type batch struct {
 func newEndpoint(d *Dispatcher, name string) *Endpoint {
 	e := &Endpoint{Name: name, d: d}
 	e.labels = pprof.WithLabels(poller.Role(d.cfg.Context, "endpoint"), pprof.Labels("gex.endpoint", name))
-	e.drainer, e.delivery.Context = e.drain, d.cfg.Context
+	e.drainer, e.delivery.Context, e.lone.Endpoint = e.drain, d.cfg.Context, e
 	e.Overflow.Cap = int64(d.cfg.OverflowLimit)
 	e.Overflow.HighMark = min(e.Overflow.Cap/4, int64(d.cfg.Window))
 	e.Overflow.Drained = e.liftHolds
@@ -95,11 +96,15 @@ func (e *Endpoint) claim(t *poller.Turn) bool {
 		claimed, _ := t.Work.(*Endpoint)
 		return claimed == e
 	}
-	if t.MayRun && !e.slow.Load() && e.state.CompareAndSwap(idle, running) {
+	if e.take(t) {
 		t.Work = e
-		return true
 	}
-	return false
+	return t.Work != nil
+}
+
+// take makes the turn's poller the owner, if it may be. The turn has no Work yet.
+func (e *Endpoint) take(t *poller.Turn) bool {
+	return t.MayRun && !e.slow.Load() && e.state.CompareAndSwap(idle, running)
 }
 
 // wakeLocked makes sure that an owner looks at the inbox.
@@ -160,13 +165,8 @@ func (e *Endpoint) drain() {
 func (e *Endpoint) runWork() (returned bool) {
 	e.owner.Store(cpu.Goroutine())
 	defer func() {
-		if e.owner.Store(0); returned {
-			return
-		}
-		recovered := recover()
-		e.delivery.conclude(poller.Mishap(recovered))
-		if recovered == nil { // Goexit: another goroutine takes over, with this one's buffer
-			go e.drainer()
+		if e.owner.Store(0); !returned {
+			survive(e, recover())
 		}
 	}()
 	for ; e.next < len(e.work); e.next++ {
@@ -179,4 +179,13 @@ func (e *Endpoint) runWork() (returned bool) {
 	}
 	e.work, e.next = e.work[:0], 0
 	return true
+}
+
+// survive follows a handler that did not return, with what recover gave.
+func survive[V comparable](e *Endpoint, recovered V) {
+	e.delivery.conclude(poller.Mishap(recovered))
+	var none V
+	if recovered == none { // Goexit: another goroutine takes over, with this one's buffer
+		go e.drainer()
+	}
 }

@@ -9,6 +9,10 @@ import (
 
 // Reply answers a call. The bytes are free when it returns.
 func (d *Delivery) Reply(header, payload []byte) error {
+	if len(header) == 8 && len(payload) == 0 && !d.more && d.head.Has(wire.Awaited) &&
+		d.flow.peer.Answer(wire.NewHead(wire.Reply, wire.Counted|wire.Quiet), d.id, wire.Word(header, 0)) {
+		return nil
+	}
 	cfg := &d.flow.endpoint.d.cfg
 	if len(payload) > cfg.MaxPayload {
 		return errs.TooLarge("the reply", len(payload), cfg.MaxPayload)

@@ -16,12 +16,7 @@ const patience = time.Second
 // called again after a panic.
 func (e *Endpoint) runBatch(b *batch) {
 	d, h := &e.delivery, b.handler
-	if d.flow != b.flow || d.handler != h {
-		d.flow, d.handler, d.From = b.flow, h, b.flow.peer.Rank
-	}
-	if e.current.Load() != h {
-		e.current.Store(h)
-	}
+	e.address(b.flow, h)
 	d.more = e.next+1 < len(e.work) || e.state.Load() == backlogged
 	if b.large != 0 {
 		e.runLarge(b)
@@ -31,7 +26,7 @@ func (e *Endpoint) runBatch(b *batch) {
 	simple, last := !d.head.Has(wire.Tracked|wire.Long) && !h.Concurrent, !d.more
 	for flow := b.flow; ; {
 		flow.settle(0)
-		if b.taken == len(b.records) || (e.summoned.Load() || e.Overflow.High()) && !e.pause() {
+		if b.taken == len(b.records) || e.hasDuties() && !e.pause() {
 			return
 		}
 		head, body := wire.Split(b.records, b.taken)
@@ -46,6 +41,18 @@ func (e *Endpoint) runBatch(b *batch) {
 		race.Scramble(body)
 	}
 }
+
+// address says whose messages the owner runs next.
+func (e *Endpoint) address(f *Flow, h *Handler) {
+	if d := &e.delivery; d.flow != f || d.handler != h {
+		d.flow, d.handler, d.From = f, h, f.peer.Rank
+	}
+	if e.current.Load() != h {
+		e.current.Store(h)
+	}
+}
+
+func (e *Endpoint) hasDuties() bool { return e.summoned.Load() || e.Overflow.High() }
 
 func (e *Endpoint) runLarge(b *batch) {
 	if body := b.records; body != nil && e.pause() {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/activemsg/activemsg/completion"
@@ -28,6 +30,28 @@ type call struct {
 	err     error
 	done    cpu.Word
 	ended   notify.List
+}
+
+// calls holds the calls that are not in use. A lone caller needs only the first.
+type calls struct {
+	first  atomic.Pointer[call]
+	others sync.Pool
+}
+
+func (p *calls) get() (c *call) {
+	if c = p.first.Load(); c != nil && p.first.CompareAndSwap(c, nil) {
+		return c
+	}
+	if c, _ = p.others.Get().(*call); c == nil {
+		c = new(call)
+	}
+	return c
+}
+
+func (p *calls) put(c *call) {
+	if p.first.Load() != nil || !p.first.CompareAndSwap(nil, c) {
+		p.others.Put(c)
+	}
 }
 
 // Complete implements completion.Observer.
@@ -62,10 +86,7 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 	if err != nil {
 		return buf, r.NotSent(to, err)
 	}
-	c, _ := e.calls.Get().(*call)
-	if c == nil {
-		c = new(call)
-	}
+	c := e.calls.get()
 	c.size, c.payload = len(answer), buf
 	if r.Handler.Timed {
 		header = withBudget(ctx, c.header[:0], header) // copied before any reply
@@ -100,7 +121,7 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 	}
 	c.payload, c.err = nil, nil
 	c.done.Store(0)
-	e.calls.Put(c)
+	e.calls.put(c)
 	if err != nil && (errors.Is(err, errs.ErrOutcomeUnknown) || errors.Is(err, errs.ErrNotSent)) {
 		err = r.failure(to, err)
 	}

@@ -70,7 +70,7 @@ type Engine struct {
 	env       xmit.Env
 	peers     []*peer
 	completer *poller.Completer
-	calls     sync.Pool
+	calls     calls
 	layers
 	unreported
 }

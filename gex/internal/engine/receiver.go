@@ -26,6 +26,8 @@ type receiver struct {
 	e        *Engine
 	peer     *peer
 	link     transport.Link
+	ring     *transport.Ring // the link, if it is one
+	between  bool            // it is, and is atRecord
 	lane     bool
 	checksum bool
 	held     bool // a replacement whose turn has not come
@@ -48,23 +50,26 @@ type receiver struct {
 func (r *receiver) watch() {
 	r.stop = r.e.Poller.Add(r.link, r)
 	r.link = r.e.Faults.Reader(r.link, r.peer.out.Rank)
+	r.ring, _ = r.link.(*transport.Ring)
 }
 
 // Read implements poller.Source.
 func (r *receiver) Read(t *poller.Turn) bool {
-	if r.held {
-		return false
-	}
 	if r.turn != t {
 		r.turn = t
 	}
 	var n int
 	var err error
-	if r.direct = false; r.left >= directSize {
-		n, err = r.readRaw()
+	if r.between {
+		n = r.ring.ReadLone((*[transport.SlotSize]byte)(t.Buffer))
 	}
-	if !r.direct {
-		n, err = r.readRecords()
+	switch {
+	case n > 0:
+		err = r.takeAll(t.Buffer[:n])
+	case r.held:
+		return false
+	default:
+		n, err = r.read()
 	}
 	if t.Bytes = n; n > 0 {
 		r.peer.out.Heard.Add(uint64(n))
@@ -72,14 +77,35 @@ func (r *receiver) Read(t *poller.Turn) bool {
 		r.counted = 0
 	}
 	if err != nil {
-		r.abandon(err)
-		r.stop()
-		// A lane may close before the main link has said why.
-		if !r.lane || !errors.Is(err, io.EOF) {
-			r.e.Fail(r.peer.out.Rank, err)
-		}
+		r.fail(err)
+		return true
 	}
-	return n > 0 || err != nil
+	return n > 0
+}
+
+func (r *receiver) fail(err error) {
+	r.abandon(err)
+	r.stop()
+	// A lane may close before the main link has said why.
+	if !r.lane || !errors.Is(err, io.EOF) {
+		r.e.Fail(r.peer.out.Rank, err)
+	}
+}
+
+func (r *receiver) read() (n int, err error) {
+	if r.direct = false; r.left >= directSize {
+		n, err = r.readRaw()
+	}
+	if !r.direct {
+		n, err = r.readRecords()
+	}
+	r.between = r.ring != nil && r.atRecord()
+	return n, err
+}
+
+// atRecord says whether the next bytes start a record of the main link, with no seal.
+func (r *receiver) atRecord() bool {
+	return len(r.carry)+r.left+r.padding == 0 && !r.checksum && !r.lane
 }
 
 func (r *receiver) readRecords() (int, error) {
@@ -94,23 +120,33 @@ func (r *receiver) readRecords() (int, error) {
 	if n == 0 {
 		return 0, err
 	}
-	if r.glance = false; kept > 0 {
-		copy(buf, r.carry)
-	} else if h := wire.ReadHead(buf); h.Size() == n && r.left+r.padding == 0 && !r.checksum && !r.lane {
-		// One whole record is the case in which latency counts.
-		if size := h.Len() - r.prefix; h.Kind() == wire.Message && h.WithLen(0) == r.route && size >= 0 {
-			r.count(1, size)
-			return n, r.flow.Deliver(r.turn, r.handler, buf[:n])
-		}
-		if h.Kind() > wire.Drop && !h.Has(wire.Bulk) {
-			return n, r.takeControl(h, buf[wire.HeadSize:][:h.Len()])
+	if r.glance = false; r.atRecord() {
+		return n, r.takeAll(buf[:n])
+	}
+	copy(buf, r.carry)
+	return n, r.parseAll(buf[:kept+n])
+}
+
+// takeAll is parseAll atRecord. One whole record is the case in which latency counts.
+func (r *receiver) takeAll(b []byte) error {
+	if len(b) >= wire.HeadSize {
+		switch h := wire.ReadHead(b); {
+		case h.Size() != len(b):
+		case h.Kind() == wire.Message && h.WithLen(0) == r.route && h.Len() >= r.prefix:
+			r.count(1, h.Len()-r.prefix)
+			return r.flow.DeliverLone(r.turn, r.handler, b)
+		case h.Kind() > wire.Drop && !h.Has(wire.Bulk):
+			return r.takeControl(h, b[wire.HeadSize:][:h.Len()])
 		}
 	}
-	rest, err := r.parse(buf[:kept+n])
-	if kept > 0 || len(rest) > 0 {
-		r.carry = append(r.carry[:0], rest...)
-	}
-	return n, err
+	return r.parseAll(b)
+}
+
+// parseAll takes what it can of b, and carries the rest over to the next read.
+func (r *receiver) parseAll(b []byte) error {
+	rest, err := r.parse(b)
+	r.carry, r.between = append(r.carry[:0], rest...), false
+	return err
 }
 
 // parse takes what it can of b, and returns the rest.
