@@ -61,6 +61,9 @@ func run(args []string) int {
 		Ranks: s.ranks, Command: s.command, Stdin: os.Stdin, Output: out.forRank, KeepGoing: s.keepGoing, Adopt: true,
 		Env:    []string{report.env()},
 		Failed: func(f *launch.Failure) { out.say(ctx, f.Error()+"; the others keep going") },
+		Unclosed: func(ranks []int) {
+			out.say(ctx, errs.Ranks(ranks)+" exited without calling Close, so messages may have been lost")
+		},
 	}
 	if s.transport != "" {
 		options.Env = append(options.Env, "GEX_TRANSPORT="+s.transport)

@@ -71,6 +71,11 @@ func playRank(scene string) int {
 		join()
 		job.Lost(1)
 		return 1
+	case scene == "unclosed" && job.Rank == 1:
+		return 0
+	}
+	if err := job.Leave(); err != nil {
+		panic(err)
 	}
 	return 0
 }
@@ -143,6 +148,7 @@ func TestEndings(t *testing.T) {
 		last string
 	}{
 		{[]string{"-n", "4", self, "as-rank", "twice"}, 0, ""},
+		{[]string{"-n", "3", self, "as-rank", "unclosed"}, 0, "gexrun: rank 1 exited without calling Close, so messages may have been lost"},
 		{oneFails("echo why >&2; exit 3"), 3, "gexrun: rank 1 exited with status 3: why"},
 		{oneFails("kill -KILL $$"), 137, "gexrun: rank 1 was killed by signal 9 (SIGKILL)"},
 		{[]string{"-n", "2", self, "as-rank", "absent"}, 1, "gexrun: rank 1 exited with status 0 without joining the job, while rank 0 waited in Join"},

@@ -110,6 +110,9 @@ func (j *Job) Join(ctx context.Context, listen func(Site) (Card, error)) (*Direc
 		join = r.lead
 	}
 	directory, err := join(ctx)
+	if err == nil {
+		j.gexrun.Send(notice.Notice{Kind: notice.Joined, Rank: j.Rank})
+	}
 	var f *fault
 	if errors.As(err, &f) {
 		err = f.seenWith(r.listenErr, ctx.Err())
@@ -120,6 +123,7 @@ func (j *Job) Join(ctx context.Context, listen func(Site) (Card, error)) (*Direc
 // Leave tells the launcher that this rank has finished cleanly. Under PMI the
 // process cannot join a job again.
 func (j *Job) Leave() error {
+	j.gexrun.Send(notice.Notice{Kind: notice.Left, Rank: j.Rank})
 	if j.pmi == nil {
 		return nil
 	}

@@ -21,6 +21,7 @@ type record struct {
 	joinBegan, joinEnded int
 	troubled             int           // when it first aborted or lost a peer
 	trouble              notice.Notice // which of the two
+	open                 bool          // it has joined, and neither closed nor aborted
 	exited               bool
 	status               syscall.WaitStatus
 }
@@ -45,8 +46,10 @@ func (h *history) note(n notice.Notice) {
 		r.joinBegan = h.clock
 	case notice.JoinEnded:
 		r.joinEnded = h.clock
+	case notice.Joined, notice.Left:
+		r.open = n.Kind == notice.Joined
 	case notice.Aborted, notice.Lost:
-		if r.troubled == 0 {
+		if r.open = r.open && n.Kind == notice.Lost; r.troubled == 0 {
 			r.troubled, r.trouble = h.clock, n
 		}
 	}
@@ -94,6 +97,16 @@ func (h *history) cause() (f *Failure, final bool) {
 		}
 		rank, before = r.trouble.Peer, r.troubled
 	}
+}
+
+// unclosed lists the ranks that are in the job, as far as they have said.
+func (h *history) unclosed() (ranks []int) {
+	for rank, r := range h.ranks {
+		if r.open {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
 }
 
 // stranded finds ranks that wait in Join for one that has exited. A Join that

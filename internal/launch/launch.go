@@ -42,6 +42,8 @@ type Options struct {
 	KeepGoing bool
 	// Failed, if set, is told of each rank that fails while the job keeps going.
 	Failed func(*Failure)
+	// Unclosed, if set, is told of the ranks that exited without Close, if none failed.
+	Unclosed func(ranks []int)
 
 	// Adopt makes this process the heir of the ranks' orphans, to kill even those
 	// that left their process group. It must then start no other children.

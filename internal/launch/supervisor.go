@@ -70,6 +70,9 @@ func (s *supervisor) run() error {
 		}
 	}
 	s.end(nil)
+	if ranks := s.history.unclosed(); s.reason == nil && ranks != nil && s.options.Unclosed != nil {
+		s.copying.Go(func() { s.options.Unclosed(ranks) })
+	}
 	return s.reason
 }
 

@@ -25,6 +25,8 @@ type Kind int
 const (
 	Joining   Kind = iota // Rank has entered Join
 	JoinEnded             // Rank has left Join, with or without success
+	Joined                // with success
+	Left                  // Rank has closed cleanly
 	Aborted               // Rank gives up, for the reason in Text
 	Lost                  // Rank has found Peer gone
 	Exited                // Rank's process has ended; sent by gexrun to itself
