@@ -103,6 +103,8 @@ func (v *View) doing(rank int) (all []clause) {
 	switch {
 	case len(all) > 0:
 		return all
+	case r == v.Caller:
+		return add(is, "in this call", 0)
 	case r.Idle < 300*time.Millisecond && r.Sent.Messages+r.Received.Messages > 0:
 		return add(is, "communicating", 0)
 	case r.Computing() && r.Calm < r.Idle:

@@ -87,6 +87,14 @@ func TestReasonFitsSeveralRanks(t *testing.T) {
 	}
 }
 
+// A call that has given up no longer waits, but its rank is not idle.
+func TestCallerIsNotIdle(t *testing.T) {
+	v := NewView(2)
+	v.Ranks[0], v.Ranks[1] = &Rank{Rank: 0}, &Rank{Rank: 1, Waits: credit(0)}
+	v.Caller = v.Ranks[0]
+	assert.Regexp(t, `^rank 1 waits for credit from rank 0.*; rank 0 is in this call$`, v.Describe([]int{1}))
+}
+
 func TestLongChainKeepsItsEnds(t *testing.T) {
 	v := NewView(50)
 	for rank := range 50 {

@@ -11,6 +11,8 @@ type View struct {
 	Size   int
 	Ranks  map[int]*Rank
 	Absent map[int]Absence
+	// Caller, if set, is the rank whose call has just given up and wants the account.
+	Caller *Rank
 
 	late map[[2]uint64][]int // by team and collective
 }

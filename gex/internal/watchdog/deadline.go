@@ -71,7 +71,10 @@ func (w *Watchdog) Describe(ranks []int) string {
 	if made && len(ranks) == 1 && now-last.made < reuse {
 		return last.text
 	}
-	text := w.hearsay.view(w.Status(), usable, silence).Describe(ranks)
+	own := w.Status()
+	view := w.hearsay.view(own, usable, silence)
+	view.Caller = own
+	text := view.Describe(ranks)
 	if len(ranks) == 1 {
 		a.mu.Lock()
 		defer a.mu.Unlock()
