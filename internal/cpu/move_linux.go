@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"bytes"
+	"os"
 	"runtime"
 	"strconv"
 	"unsafe"
@@ -56,6 +57,10 @@ func Spread(place, threads int) {
 
 // visit moves the locked thread to one of the cores, and lets it use all again.
 func visit(cores, all *unix.CPUSet) bool {
+	// The filter of a systemd service may kill the process for trying.
+	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode != 0 && os.Getenv("INVOCATION_ID") != "" {
+		return false
+	}
 	return unix.SchedSetaffinity(0, cores) == nil && unix.SchedSetaffinity(0, all) == nil
 }
 

@@ -9,6 +9,7 @@ import (
 )
 
 func TestMovingKeepsTheAffinity(t *testing.T) {
+	t.Setenv("INVOCATION_ID", "")
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var before, after unix.CPUSet
