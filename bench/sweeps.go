@@ -59,7 +59,7 @@ func (l *lab) tailsTable() table {
 }
 
 // sizes lie on both sides of the packet buffer, the fragment, the ring and the window.
-var sizes = []int{0, 8, 64, 512, 4 * kib, 32 * kib, 64 * kib, 256 * kib, mib, 4 * mib, 16 * mib, 64 * mib}
+var sizes = []int{0, 8, 64, 512, 4 * kib, 32 * kib, 63 * kib, 64 * kib, 256 * kib, mib, 4 * mib, 5 * mib, 16 * mib, 64 * mib}
 
 func (l *lab) sizesTable() table {
 	t := table{name: "sizes", rounds: l.extraRounds, header: []string{

@@ -16,8 +16,11 @@ import (
 func Check[T any]() error {
 	t := reflect.TypeFor[T]()
 	if path, found := pointerIn(t); found != nil {
-		return fmt.Errorf("%w: %v%s is a %v, which holds a pointer: use only numbers, booleans, arrays and structs of them",
-			errs.ErrInvalid, t, path, found.Kind())
+		what := t.String()
+		if path != "" {
+			what += fmt.Sprintf("%s is a %v, which", path, found)
+		}
+		return fmt.Errorf("%w: %s holds a pointer: use only numbers, booleans, arrays and structs of them", errs.ErrInvalid, what)
 	}
 	return nil
 }
