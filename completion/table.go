@@ -86,8 +86,10 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	s := &t.slots[t.free[len(t.free)-1]]
 	t.free = t.free[:len(t.free)-1]
 	s.peer, s.open = peer, stages
-	for i := range watchers { // for so few, quicker than one append
-		s.watchers = append(s.watchers, watchers[i])
+	if len(watchers) == 1 { // a call's case, which needs no memmove
+		s.watchers = append(s.watchers, watchers[0])
+	} else {
+		s.watchers = append(s.watchers, watchers...)
 	}
 	t.pending[peer]++
 	id := s.id
