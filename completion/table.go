@@ -124,9 +124,17 @@ func (t *Table) Local(id ID, err error) {
 // operation waits for that.
 func (t *Table) Remote(peer int, id ID, r Result) bool {
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	s := t.find(id)
-	return s != nil && s.peer == peer && t.answer(s, r)
+	switch found := s != nil && s.peer == peer; {
+	case found && s.open == Remote && len(s.watchers) == 1 && s.watchers[0].Stage == Remote && s.watchers[0].Observer != nil:
+		s.watchers[0].Observer.Complete(r) // a call's case, without the steps in between
+		t.recycle(s)
+	case !found || !t.answer(s, r):
+		t.mu.Unlock()
+		return false
+	}
+	t.mu.Unlock()
+	return true
 }
 
 func (t *Table) answer(s *slot, r Result) bool {

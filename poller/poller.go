@@ -250,12 +250,18 @@ func (p *Poller) work(t *Turn) bool {
 // needs one already.
 func (p *Poller) release(lease bool) (pending bool) {
 	alert := p.interest.Load() > 0
-	pending = p.rest(alert)
-	pending = p.retry(true) || pending
+	if alert || p.attention != transport.Urgent || p.reheated || p.due.Len() > 0 {
+		pending = p.rest(alert)
+	}
+	if len(p.critical) > 0 || p.refusedAnew.Load() {
+		pending = p.retry(true) || pending
+	}
 	if lease = lease && !alert && len(p.critical) == 0; lease != p.leased.Load() {
 		p.leased.Store(lease)
 	}
-	p.gate(lease)
+	if lease != p.gateShut {
+		p.gate(lease)
+	}
 	if p.alert.Load() != alert {
 		p.alert.Store(alert)
 	}

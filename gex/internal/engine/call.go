@@ -59,6 +59,8 @@ func (c *call) Complete(r completion.Result) {
 	switch start := wire.Pad(c.size); {
 	case r.Err != nil:
 		c.err = r.Err
+	case len(r.Data) == 8 && c.size == 8:
+		*(*[8]byte)(c.header[:]) = [8]byte(r.Data)
 	case len(r.Data) < start:
 		c.err = errs.OutcomeUnknown(fmt.Errorf("%w: a reply of %d bytes", errs.ErrCorrupt, len(r.Data)))
 	default:
@@ -112,7 +114,11 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 		return buf, r.failure(to, errs.OutcomeUnknown(err))
 	}
 
-	copy(answer, c.header[:])
+	if len(answer) == 8 {
+		*(*[8]byte)(answer) = [8]byte(c.header[:])
+	} else {
+		copy(answer, c.header[:])
+	}
 	buf, err = c.payload, c.err
 	if c.release != nil {
 		buf = append(buf, c.large...)

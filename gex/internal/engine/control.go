@@ -18,7 +18,7 @@ func (r *receiver) takeControl(h wire.Head, body []byte) (err error) {
 	case kind >= wire.MemoryKinds && kind < wire.Kinds && e.records[kind] != nil:
 		err = e.records[kind](from, h, body)
 	case kind == wire.Reply && len(body) >= 8:
-		e.Completions.Remote(from, completion.ID(wire.Word(body, 0)), completion.Result{Data: body[8:]})
+		r.takeReply(body)
 	case kind == wire.Ack:
 		for i := range len(body) / 8 {
 			e.Completions.Remote(from, completion.ID(wire.Word(body, i)), completion.Result{})
@@ -48,6 +48,10 @@ func (r *receiver) takeControl(h wire.Head, body []byte) (err error) {
 	// Heartbeats are no reason to spin.
 	r.turn.Served = r.turn.Served || !h.Has(wire.Quiet) && h.Kind() < wire.MemberKinds
 	return err
+}
+
+func (r *receiver) takeReply(body []byte) {
+	r.e.Completions.Remote(r.peer.out.Rank, completion.ID(wire.Word(body, 0)), completion.Result{Data: body[8:]})
 }
 
 func (r *receiver) takeCredit(h wire.Head, word uint64) error {

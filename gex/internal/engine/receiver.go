@@ -135,6 +135,10 @@ func (r *receiver) takeAll(b []byte) error {
 		case h.Kind() == wire.Message && h.WithLen(0) == r.route && h.Len() >= r.prefix:
 			r.count(1, h.Len()-r.prefix)
 			return r.flow.DeliverLone(r.turn, r.handler, b)
+		case h.Kind() == wire.Reply && h.Flags() == wire.Counted|wire.Quiet && h.Len() >= 8:
+			r.counted++
+			r.takeReply(b[wire.HeadSize:][:h.Len()])
+			return nil
 		case h.Kind() > wire.Drop && !h.Has(wire.Bulk):
 			return r.takeControl(h, b[wire.HeadSize:][:h.Len()])
 		}
