@@ -116,6 +116,7 @@ func (p *Peer) takeOrdered(w *writer) bool {
 		if q.active = took && q.queue.Len() > 0; q.active {
 			p.active.Push(q)
 		}
+		q.joinable = q.joinable && q.active
 		if took {
 			return true
 		}

@@ -25,11 +25,12 @@ type Pair struct {
 	// The others queue for it, so that credit does not wake them all.
 	Turn chan struct{}
 
-	queue   fifo.Queue[entry]
-	tail    *outbuf.Buf // being filled; nil when the queue is empty
-	active  bool        // in the peer's list, which a push is due to serve
-	starved bool        // the head of the queue waits for credit or a grant
-	polled  bool        // a sender that does not wait has found no credit
+	queue    fifo.Queue[entry]
+	tail     *outbuf.Buf // being filled; nil when the queue is empty
+	active   bool        // in the peer's list, which a push is due to serve
+	joinable bool        // active, and the queue ends in an open run
+	starved  bool        // the head of the queue waits for credit or a grant
+	polled   bool        // a sender that does not wait has found no credit
 
 	asked, granted uint64 // oversize messages, numbered from 1
 }
@@ -73,6 +74,7 @@ func (q *Pair) renewTail() Mode {
 func (q *Pair) last() *entry { return q.queue.At(q.queue.Len() - 1) }
 
 func (q *Pair) closeRun() {
+	q.joinable = false
 	if q.queue.Len() > 0 && q.last().end == openEnd {
 		q.last().end = q.tail.Len()
 	}
@@ -86,6 +88,7 @@ func (q *Pair) buffered(size int, spill *Overflow) {
 	}
 	q.peer.stats.Queued++
 	q.spend(int64(size+wire.MessageOverhead), size, spill)
+	q.joinable = true
 }
 
 // spend charges the last entry for a message that holds size bytes of memory.
@@ -144,6 +147,7 @@ func (q *Pair) take(w *writer) (took bool) {
 // pop drops the head of the queue. An idle pair keeps no buffer.
 func (q *Pair) pop() {
 	e := q.queue.Pop()
+	q.joinable = q.joinable && q.queue.Len() > 0
 	if e.buf != nil {
 		e.buf.Release()
 	}

@@ -9,8 +9,8 @@ import (
 )
 
 // Brief is Send for the messages that decide the rate: those with no payload,
-// whose body is one or two words. h has that length. If the message can neither go
-// straight into a ring nor join a run that is about to be pushed, Brief does
+// whose body is one or two words. h has that length. If the message can neither
+// go straight to the link nor join a run that is about to be pushed, Brief does
 // nothing, and returns false.
 func (q *Pair) Brief(h wire.Head, first, second uint64) bool {
 	p, size := q.peer, h.Size()
@@ -63,7 +63,7 @@ func (q *Pair) briefAtOnce(h wire.Head, first, second uint64) bool {
 
 // join returns room for a message in a run that is about to be pushed, or nil.
 func (q *Pair) join(size int) (b []byte) {
-	if q.active && q.queue.Len() > 0 && q.last().end == openEnd {
+	if q.joinable {
 		if b = q.tail.Append(size); b != nil {
 			q.peer.stats.Queued++
 		}
