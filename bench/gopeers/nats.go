@@ -7,6 +7,8 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
+const natsAt = "127.0.0.1:14222"
+
 // natsPipe publishes on one subject and subscribes to another.
 type natsPipe struct {
 	c   *nats.Conn

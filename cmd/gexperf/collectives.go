@@ -29,17 +29,6 @@ func (s *session) together(ctx context.Context, op func() error) (float64, error
 	return each * 1e6, err
 }
 
-func repeat(op func() error) batch {
-	return func(n int) error {
-		for range n {
-			if err := op(); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
 func (s *session) barrier(ctx context.Context, _ int) (float64, error) {
 	return s.together(ctx, func() error { return s.rt.Barrier(ctx) })
 }

@@ -64,8 +64,6 @@ func (s *session) transferRate(ctx context.Context, size int, start func(gex.Com
 	return float64(size) / each / 1e9, err
 }
 
-func holdsPattern(b []byte) error { return checkPattern(b, len(b)) }
-
 func (s *session) longBandwidth(ctx context.Context, size int) (float64, error) {
 	return s.onSegment(ctx, size, nil, func(dst gex.Ref) (float64, error) {
 		var ev gex.Event

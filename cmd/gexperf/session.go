@@ -53,30 +53,3 @@ func (s *session) drive(ctx context.Context, f func() (float64, error)) (value f
 	}
 	return value, s.rt.Barrier(ctx)
 }
-
-// pattern returns the bytes that tests send. None is zero, and the period is a
-// prime, so that a missing or misplaced piece shows.
-func pattern(size int) []byte {
-	b := make([]byte, size)
-	for i := range b {
-		b[i] = patternAt(i)
-	}
-	return b
-}
-
-func patternAt(i int) byte { return byte(1 + i%251) }
-
-// payloadOf returns the payload of a message of the given size: none, if the
-// header is that size already.
-func payloadOf(size int) []byte {
-	if size == small {
-		return nil
-	}
-	return pattern(size)
-}
-
-// endsWell is the check that is cheap enough for every message.
-func endsWell(payload []byte) bool {
-	n := len(payload)
-	return n == 0 || payload[n-1] == patternAt(n-1)
-}

@@ -104,15 +104,3 @@ func (s *session) plainBandwidth(ctx context.Context, size int) (float64, error)
 	}
 	return value, checkPattern(received, size)
 }
-
-func checkPattern(b []byte, size int) error {
-	if len(b) != size {
-		return fmt.Errorf("%w: %d bytes, want %d", errDamaged, len(b), size)
-	}
-	for i, c := range b {
-		if c != patternAt(i) {
-			return fmt.Errorf("%w: byte %d of %d differs", errDamaged, i, size)
-		}
-	}
-	return nil
-}

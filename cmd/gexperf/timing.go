@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -10,6 +9,17 @@ import (
 
 // A batch does n operations, and returns when they have all taken effect.
 type batch func(n int) error
+
+func repeat(op func() error) batch {
+	return func(n int) error {
+		for range n {
+			if err := op(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
 
 // timed returns the seconds that an operation takes, from the first batch that
 // lasts about d. The growing batches before it are the warm-up.
@@ -84,5 +94,3 @@ func percentile(samples []time.Duration, p float64) time.Duration {
 	slices.Sort(samples)
 	return samples[int(math.Ceil(float64(len(samples))*p/100))-1]
 }
-
-var errDamaged = errors.New("what arrived is not what was sent")

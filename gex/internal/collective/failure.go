@@ -106,13 +106,13 @@ func (t *Team) giveUp(cause error) error {
 // withAbsent adds to the error of a deadline whom the roll call found missing.
 func (t *Team) withAbsent(cause error) error {
 	if absent := t.absent(); absent != nil && errors.Is(cause, context.DeadlineExceeded) {
-		return fmt.Errorf("%w: %w%s", absent, cause, t.testimony(absent))
+		return fmt.Errorf("%w: %w%s", absent, cause, t.account(absent))
 	}
 	return cause
 }
 
-// testimony returns what the late ranks do instead, as the end of an error.
-func (t *Team) testimony(err error) string {
+// account returns what the late ranks do instead, as the end of an error.
+func (t *Team) account(err error) string {
 	if absent, ok := errors.AsType[*errs.AbsentError](err); ok && t.node.Witness != nil {
 		if account := t.node.Witness.Describe(absent.Late); account != "" {
 			return "; " + account

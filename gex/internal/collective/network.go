@@ -2,237 +2,45 @@ package collective
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"sync"
 
-	"go.uber.org/atomic"
-
-	"github.com/activemsg/activemsg/gex/internal/engine"
-	"github.com/activemsg/activemsg/internal/errs"
-	"github.com/activemsg/activemsg/internal/gather"
-	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/internal/transport"
-	"github.com/activemsg/activemsg/internal/wire"
-	"github.com/activemsg/activemsg/poller"
-	"github.com/activemsg/activemsg/xmit"
 )
 
-const (
-	recordKind   = wire.CollectiveKinds + iota // a record of this package
-	fragmentKind                               // bulk: ticket offset
-)
-
-// Attach returns the node of an engine that has not joined yet.
-func Attach(e *engine.Engine) *Node {
-	net := &network{engine: e, expected: map[uint64]*receipt{}}
-	n := NewNode(net, e.Log, e.Rank, e.Size)
-	e.OnRecord(recordKind, func(from int, _ wire.Head, body []byte) error { return n.Receive(from, body) })
-	e.OnBulk(fragmentKind, net.takeFragment)
-	e.OnDown(func(err *errs.PeerError, clean bool) {
-		n.PeerDown(err.Rank, err.Err, clean || errors.Is(err, errs.ErrDeparted) && !errors.Is(err, errs.ErrAborted))
-	})
-	e.OnStop(func() { n.Close(errs.ErrClosed) })
-	return n
+// A Network is what a Node needs of the runtime. Its ranks are the job's.
+type Network interface {
+	// Post copies a record of at most MaxRecord bytes on its way to the peer's
+	// Node.Receive. It never waits. Records may overtake one another.
+	Post(to int, record []byte)
+	// MayWait returns an error if the calling goroutine must not wait.
+	MayWait() error
+	// Idle reports whether no handler or other work of the runtime is under way.
+	Idle() bool
+	// Lost is told of a rank that a member says is down, before a caller hears it.
+	Lost(rank int)
+	// Mailbox returns that of the link to a rank, or nil if it has none just now.
+	Mailbox(rank int) *transport.Mailbox
+	// NewPort returns a port whose waits are explained by what.
+	NewPort(what fmt.Stringer) Port
 }
 
-// network is the Network of an engine.
-type network struct {
-	engine *engine.Engine
-
-	mu       sync.Mutex
-	tickets  uint64
-	expected map[uint64]*receipt
-}
-
-// Post drops errors, which only say that the peer is down or the engine closed.
-func (n *network) Post(to int, record []byte) {
-	if header(record).kind() >= kindAsk { // sent by anyone, to a rank that may be doing anything
-		_ = n.engine.Peer(to).Post(wire.NewHead(recordKind, 0), record, nil, xmit.Soon)
-		return
-	}
-	_ = n.engine.Peer(to).Post(wire.NewHead(recordKind, wire.Quiet), record, nil, xmit.AtOnce)
-}
-
-func (n *network) MayWait() error {
-	if n.engine.MustNotWait() {
-		return fmt.Errorf("%w: a collective waits for other ranks; call it from a concurrent handler, or use Team.Start", errs.ErrWouldDeadlock)
-	}
-	return n.engine.Ready()
-}
-
-func (n *network) Lost(rank int) { n.engine.Job.Lost(rank) }
-
-func (n *network) Idle() bool {
-	busy, _ := n.engine.Dispatcher.Load()
-	return busy == 0
-}
-
-func (n *network) Mailbox(rank int) *transport.Mailbox { return n.engine.Peer(rank).Mailbox() }
-
-func (n *network) NewPort(what fmt.Stringer) Port {
-	return &port{network: n, why: poller.Reason{What: "collective", Rank: -1, Detail: what}}
-}
-
-type port struct {
-	*network
-	why     poller.Reason
-	changed notify.List
-	vigil   poller.Vigil
-	open    atomic.Int64
-
-	// The transfers since the port was last settled.
-	pushes   []*push
-	receipts []*receipt
-}
-
-func (p *port) Wait(ctx context.Context, ready func() bool) error {
-	err := p.engine.Wait(ctx, &p.changed, p.why, ready)
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err() // the caller says what it waited for
-	}
-	return err
-}
-
-func (p *port) Watch(m *transport.Mailbox, number uint64) bool {
-	return p.engine.Poller.Watch(&p.vigil, m, number)
-}
-
-func (p *port) Wake() { p.changed.Wake() }
-
-func (p *port) Settled() bool {
-	if p.open.Load() > 0 {
-		return false
-	}
-	clear(p.pushes)
-	clear(p.receipts)
-	p.pushes, p.receipts = p.pushes[:0], p.receipts[:0]
-	return true
-}
-
-func (p *port) Busy(peer int) bool {
-	return slices.ContainsFunc(p.pushes, func(s *push) bool { return s.to == peer && !s.finished.Load() }) ||
-		slices.ContainsFunc(p.receipts, func(r *receipt) bool { return r.from == peer && !r.finished.Load() })
-}
-
-func (p *port) finish(finished *atomic.Bool) {
-	finished.Store(true)
-	if p.open.Dec() == 0 {
-		p.Wake()
-	}
-}
-
-func (p *port) Cancel() {
-	for _, s := range p.pushes {
-		s.Cancel(context.Canceled)
-	}
-	for _, r := range p.receipts {
-		p.forget(r)
-		r.mu.Lock()
-		r.cancelled = true
-		r.mu.Unlock()
-	}
-	p.pushes, p.receipts = nil, nil
-}
-
-// A push is the xmit.Framer of its transfer.
-type push struct {
-	xmit.Transfer
-	source   gather.Cursor
-	port     *port
-	to       int
-	ticket   uint64
-	finished atomic.Bool
-}
-
-func (p *port) Push(to int, ticket uint64, src []byte) {
-	s := &push{source: gather.Slice(src), port: p, to: to, ticket: ticket}
-	s.Source, s.Size, s.Framer = &s.source, len(src), s
-	p.pushes = append(p.pushes, s)
-	p.open.Inc()
-	p.engine.Peer(to).Start(&s.Transfer, xmit.AtOnce)
-}
-
-func (s *push) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
-	return wire.NewHead(fragmentKind, wire.Quiet), wire.AppendWords(body, s.ticket, uint64(offset)), n
-}
-
-func (s *push) Done(_ int, err error) {
-	if err == nil {
-		s.port.finish(&s.finished)
-	}
-}
-
-// A receipt is memory that a peer may fill, with fragments in any order.
-type receipt struct {
-	port     *port
-	ticket   uint64
-	from     int
-	dst      []byte
-	begun    int // bytes; the reader's
-	missing  int // the same
-	finished atomic.Bool
-
-	mu        sync.Mutex // held while dst is written
-	cancelled bool
-}
-
-func (p *port) Expect(from int, dst []byte) uint64 {
-	r := &receipt{port: p, from: from, dst: dst, missing: len(dst)}
-	p.receipts = append(p.receipts, r)
-	p.open.Inc()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.tickets++
-	r.ticket, p.expected[p.tickets] = p.tickets, r
-	return r.ticket
-}
-
-func (n *network) forget(r *receipt) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	delete(n.expected, r.ticket)
-}
-
-func (n *network) takeFragment(from int, h wire.Head, body []byte, size int) (engine.Sink, error) {
-	if len(body) != 16 {
-		return nil, wire.Malformed(h, "it is cut short")
-	}
-	n.mu.Lock()
-	r, offset := n.expected[wire.Word(body, 0)], wire.Word(body, 1)
-	n.mu.Unlock()
-	if r == nil {
-		return nil, nil // cancelled
-	}
-	if r.from != from || size == 0 || size > len(r.dst)-r.begun || offset > uint64(len(r.dst)-size) {
-		return nil, wire.Malformed(h, "it lies outside its transfer")
-	}
-	r.begun += size
-	return &sink{receipt: r, cursor: gather.Slice(r.dst[offset:][:size]), size: size}, nil
-}
-
-type sink struct {
-	*receipt
-	cursor gather.Cursor
-	size   int
-}
-
-func (s *sink) Acquire() gather.Walker {
-	if s.mu.Lock(); s.cancelled {
-		return nil
-	}
-	return &s.cursor
-}
-
-func (s *sink) Release() { s.mu.Unlock() }
-
-func (s *sink) Done(err error) {
-	if err != nil {
-		return
-	}
-	if s.missing -= s.size; s.missing == 0 {
-		s.port.forget(s.receipt)
-		s.port.finish(&s.finished)
-	}
+// A Port is one team's means of waiting and of moving bulk data. One goroutine
+// at a time uses it, except for Wake.
+type Port interface {
+	// Wait returns nil once ready does. Whoever makes ready true calls Wake.
+	Wait(ctx context.Context, ready func() bool) error
+	Wake()
+	// Watch spins briefly for a letter, and reports whether it came.
+	Watch(m *transport.Mailbox, number uint64) bool
+	// Expect prepares for a peer to fill dst by calling Push with the ticket.
+	Expect(from int, dst []byte) (ticket uint64)
+	Push(to int, ticket uint64, src []byte)
+	// Settled reports whether all that was expected or pushed has finished. The
+	// port wakes its waiter when that becomes so. A transfer that fails because
+	// its peer is down need never finish.
+	Settled() bool
+	// Busy reports whether a transfer with one peer has not finished.
+	Busy(peer int) bool
+	// Cancel returns when no transfer uses its memory any more.
+	Cancel()
 }

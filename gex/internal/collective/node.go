@@ -4,8 +4,9 @@
 // is fixed for each team. It compares the members' calls and carries small data
 // (shortcut.go is its quickest way). Only once it has shown that all members are
 // in the same call does larger data move (transfer.go), as package schedule
-// directs. A collective that cannot finish breaks its team for good (failure.go),
-// after a roll call that finds out who is missing (rollcall.go).
+// directs; otherwise they find out how they differ (explain.go). A collective
+// that cannot finish breaks its team for good (failure.go), after a roll call
+// that finds out who is missing (rollcall.go).
 //
 // A rank buffers little for collectives that it has not entered: no member can
 // be more than one call ahead, so at most one record from each neighbour in the
@@ -17,7 +18,6 @@ package collective
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -27,46 +27,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/internal/errs"
-	"github.com/activemsg/activemsg/internal/transport"
 )
-
-// A Network is what a Node needs of the runtime. Its ranks are the job's.
-type Network interface {
-	// Post copies a record of at most MaxRecord bytes on its way to the peer's
-	// Node.Receive. It never waits. Records may overtake one another.
-	Post(to int, record []byte)
-	// MayWait returns an error if the calling goroutine must not wait.
-	MayWait() error
-	// Idle reports whether no handler or other work of the runtime is under way.
-	Idle() bool
-	// Lost is told of a rank that a member says is down, before a caller hears it.
-	Lost(rank int)
-	// Mailbox returns that of the link to a rank, or nil if it has none just now.
-	Mailbox(rank int) *transport.Mailbox
-	// NewPort returns a port whose waits are explained by what.
-	NewPort(what fmt.Stringer) Port
-}
-
-// A Port is one team's means of waiting and of moving bulk data. One goroutine
-// at a time uses it, except for Wake.
-type Port interface {
-	// Wait returns nil once ready does. Whoever makes ready true calls Wake.
-	Wait(ctx context.Context, ready func() bool) error
-	Wake()
-	// Watch spins briefly for a letter, and reports whether it came.
-	Watch(m *transport.Mailbox, number uint64) bool
-	// Expect prepares for a peer to fill dst by calling Push with the ticket.
-	Expect(from int, dst []byte) (ticket uint64)
-	Push(to int, ticket uint64, src []byte)
-	// Settled reports whether all that was expected or pushed has finished. The
-	// port wakes its waiter when that becomes so. A transfer that fails because
-	// its peer is down need never finish.
-	Settled() bool
-	// Busy reports whether a transfer with one peer has not finished.
-	Busy(peer int) bool
-	// Cancel returns when no transfer uses its memory any more.
-	Cancel()
-}
 
 const (
 	// maxUnborn bounds the records held from one peer for teams that it has made
@@ -120,6 +81,7 @@ func search(teams []*Team, id uint64) (int, bool) {
 	return slices.BinarySearchFunc(teams, id, func(t *Team, id uint64) int { return cmp.Compare(t.id, id) })
 }
 
+// find is search for every record, so without a call for each comparison.
 func (n *Node) find(id uint64) *Team {
 	teams := *n.teams.Load()
 	for len(teams) > 4 {

@@ -26,14 +26,6 @@ func (t *Team) UseMailboxes() {
 	t.wake = startRecord(nil, kindWake, 0, t.id, 0, 0)
 }
 
-// OpenDirectly has a small team open its collectives in one round, at the price
-// of a link between every two members. All call it, before any collective.
-func (t *Team) OpenDirectly() {
-	if t.direct = t.Size() > 2 && t.Size() <= schedule.MaxDirect; t.direct {
-		t.prepare(t, schedule.DirectOpening(t.Size(), t.rank))
-	}
-}
-
 // findMailboxes opens those of the neighbours that have been linked since the
 // last call.
 func (t *Team) findMailboxes() {

@@ -48,7 +48,8 @@ func (t Tree) Split(lo, hi int) int {
 // summary of what all ranks brought.
 type Step struct {
 	Peer int
-	// Round is the same number at both ends, and differs between a rank's steps.
+	// Round is the same number at both ends, and differs between the steps in
+	// which a rank receives.
 	Round int
 	// Send says that this rank first sends its summary to Peer.
 	Send bool
@@ -67,7 +68,7 @@ const (
 	Replace              // it covers the whole team
 )
 
-// MaxRounds is more than any Step.Round.
+// MaxRounds is more than any Step.Round, and than the depth of any tree.
 const MaxRounds = 34
 
 // Opening returns rank's part in the exchange that starts every collective:

@@ -1,0 +1,180 @@
+package collective
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// port is the Port of an engine.
+type port struct {
+	*network
+	why     poller.Reason
+	changed notify.List
+	vigil   poller.Vigil
+	open    atomic.Int64
+
+	// The transfers since the port was last settled.
+	pushes   []*push
+	receipts []*receipt
+}
+
+func (p *port) Wait(ctx context.Context, ready func() bool) error {
+	err := p.engine.Wait(ctx, &p.changed, p.why, ready)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err() // the caller says what it waited for
+	}
+	return err
+}
+
+func (p *port) Watch(m *transport.Mailbox, number uint64) bool {
+	return p.engine.Poller.Watch(&p.vigil, m, number)
+}
+
+func (p *port) Wake() { p.changed.Wake() }
+
+func (p *port) Settled() bool {
+	if p.open.Load() > 0 {
+		return false
+	}
+	clear(p.pushes)
+	clear(p.receipts)
+	p.pushes, p.receipts = p.pushes[:0], p.receipts[:0]
+	return true
+}
+
+func (p *port) Busy(peer int) bool {
+	return slices.ContainsFunc(p.pushes, func(s *push) bool { return s.to == peer && !s.finished.Load() }) ||
+		slices.ContainsFunc(p.receipts, func(r *receipt) bool { return r.from == peer && !r.finished.Load() })
+}
+
+func (p *port) finish(finished *atomic.Bool) {
+	finished.Store(true)
+	if p.open.Dec() == 0 {
+		p.Wake()
+	}
+}
+
+func (p *port) Cancel() {
+	for _, s := range p.pushes {
+		s.Cancel(context.Canceled)
+	}
+	for _, r := range p.receipts {
+		p.forget(r)
+		r.mu.Lock()
+		r.cancelled = true
+		r.mu.Unlock()
+	}
+	p.pushes, p.receipts = nil, nil
+}
+
+// A push is the xmit.Framer of its transfer.
+type push struct {
+	xmit.Transfer
+	source   gather.Cursor
+	port     *port
+	to       int
+	ticket   uint64
+	finished atomic.Bool
+}
+
+func (p *port) Push(to int, ticket uint64, src []byte) {
+	s := &push{source: gather.Slice(src), port: p, to: to, ticket: ticket}
+	s.Source, s.Size, s.Framer = &s.source, len(src), s
+	p.pushes = append(p.pushes, s)
+	p.open.Inc()
+	p.engine.Peer(to).Start(&s.Transfer, xmit.AtOnce)
+}
+
+func (s *push) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
+	return wire.NewHead(fragmentKind, wire.Quiet), wire.AppendWords(body, s.ticket, uint64(offset)), n
+}
+
+func (s *push) Done(_ int, err error) {
+	if err == nil {
+		s.port.finish(&s.finished)
+	}
+}
+
+// A receipt is memory that a peer may fill, with fragments in any order.
+type receipt struct {
+	port     *port
+	ticket   uint64
+	from     int
+	dst      []byte
+	begun    int // bytes; the reader's
+	missing  int // the same
+	finished atomic.Bool
+
+	mu        sync.Mutex // held while dst is written
+	cancelled bool
+}
+
+func (p *port) Expect(from int, dst []byte) uint64 {
+	r := &receipt{port: p, from: from, dst: dst, missing: len(dst)}
+	p.receipts = append(p.receipts, r)
+	p.open.Inc()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tickets++
+	r.ticket, p.expected[p.tickets] = p.tickets, r
+	return r.ticket
+}
+
+func (n *network) forget(r *receipt) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.expected, r.ticket)
+}
+
+func (n *network) takeFragment(from int, h wire.Head, body []byte, size int) (engine.Sink, error) {
+	if len(body) != 16 {
+		return nil, wire.Malformed(h, "it is cut short")
+	}
+	n.mu.Lock()
+	r, offset := n.expected[wire.Word(body, 0)], wire.Word(body, 1)
+	n.mu.Unlock()
+	if r == nil {
+		return nil, nil // cancelled
+	}
+	if r.from != from || size == 0 || size > len(r.dst)-r.begun || offset > uint64(len(r.dst)-size) {
+		return nil, wire.Malformed(h, "it lies outside its transfer")
+	}
+	r.begun += size
+	return &sink{receipt: r, cursor: gather.Slice(r.dst[offset:][:size]), size: size}, nil
+}
+
+type sink struct {
+	*receipt
+	cursor gather.Cursor
+	size   int
+}
+
+func (s *sink) Acquire() gather.Walker {
+	if s.mu.Lock(); s.cancelled {
+		return nil
+	}
+	return &s.cursor
+}
+
+func (s *sink) Release() { s.mu.Unlock() }
+
+func (s *sink) Done(err error) {
+	if err != nil {
+		return
+	}
+	if s.missing -= s.size; s.missing == 0 {
+		s.port.forget(s.receipt)
+		s.port.finish(&s.finished)
+	}
+}
