@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -134,16 +135,67 @@ func TestQuietBytesRingOnlyForAParkedWaiter(t *testing.T) {
 	}
 }
 
+// Every way to write meets every way to read, over many wraps.
+func TestSlotsKeepTheStreamAndFreeTheRing(t *testing.T) {
+	ring, random := NewLoop(4096), rand.New(rand.NewPCG(3, 4))
+	watched(t, ring)
+	var want, got []byte
+	write := func() bool {
+		words := [3]uint64{random.Uint64(), random.Uint64(), random.Uint64()}
+		b, n := wire.AppendWords(nil, words[:]...), 1+random.IntN(SlotSize)
+		switch way := random.IntN(8); {
+		case way == 0:
+			b = bytes.Repeat(b, 1+random.IntN(20))
+			n, _ = ring.Write([][]byte{b}, Any)
+		case !ring.HasSlot() && !ring.MakeSlots():
+			n, _ = ring.Write([][]byte{b}, Any)
+		case way < 4:
+			ring.PutSlot(n, words[0], words[1], words[2])
+		default:
+			ring.PutLoneSlot(n, words[0], words[1], words[2])
+		}
+		want = append(want, b[:n]...)
+		return n > 0
+	}
+	lone := 0
+	for range 500 {
+		for i := 1 << random.IntN(9); i > 0 && write(); {
+			i--
+		}
+		starved := !ring.Room(true)
+		for buf := make([]byte, SlotSize+random.IntN(200)); len(got) < len(want); {
+			ring.idle = ring.idle || random.IntN(4) > 0 // as if the reader had been waiting
+			n := ring.ReadLone((*[SlotSize]byte)(buf))
+			if lone += n; n == 0 {
+				n, _ = ring.Read(buf)
+			}
+			require.Positive(t, n, "bytes are lost")
+			got = append(got, buf[:n]...)
+		}
+		require.False(t, ring.Pending())
+		require.True(t, !starved || ring.out.starved.Load() == 0, "the writer was not woken")
+		require.True(t, ring.Room(false), "the reader has caught up")
+	}
+	require.Positive(t, lone)
+	require.True(t, bytes.Equal(want, got))
+}
+
 // FuzzRing lets the peer write anything to the shared memory.
 func FuzzRing(f *testing.F) {
 	f.Add([]byte{3, 0, 0, 0, 0, 0, 0, 0, 'a', 'b', 'c'}, uint64(0))
 	f.Add([]byte{0, 0, 0, 0, 0, 0, 0, 0x80}, uint64(1<<63))
+	f.Add([]byte{25, 0, 0, 0, 0, 0, 0, 0x40}, uint64(31))
 	f.Add([]byte{0xf9, 0x0f}, uint64(77))
 	f.Fuzz(func(t *testing.T, data []byte, head uint64) {
 		ring := NewLoop(4096)
 		copy(ring.in.data, data)
 		ring.out.head.Store(head)
 		for range 8 {
+			ring.idle = true
+			require.LessOrEqual(t, ring.ReadLone(new([SlotSize]byte)), SlotSize)
+			if ring.HasSlot() || ring.MakeSlots() {
+				ring.PutLoneSlot(SlotSize, head, head, head)
+			}
 			if _, err := ring.Read(make([]byte, 1500)); err != nil {
 				require.ErrorIs(t, err, errs.ErrCorrupt)
 			}

@@ -74,6 +74,28 @@ func TestAHandlersFailureReachesWhoeverWaits(t *testing.T) {
 	}
 }
 
+// Calls in a row to one handler each come alone, which has a path of its own.
+func TestALoneMessagesMishapLeavesItsEndpointWorking(t *testing.T) {
+	mishaps := []func(){func() {}, func() { panic("out of cheese") }, func() {}, runtime.Goexit}
+	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		runs := 0
+		ask := gex.HandleCall(rt, "ask", func(_ context.Context, m gex.Message[int]) (int, []byte, error) {
+			runs++
+			mishaps[m.Header%len(mishaps)]()
+			return runs, nil, nil
+		})
+		join(t, ctx, rt)
+		for i := 0; i < 5*len(mishaps) && rt.Rank() == 0; i++ {
+			if got, _, err := ask.Call(ctx, 1, i, nil); i%2 == 1 {
+				require.ErrorIs(t, err, gex.ErrPanic)
+			} else {
+				must(t, err)
+				require.Equal(t, i+1, got)
+			}
+		}
+	})
+}
+
 func TestNothingWaitsWhereItMustNot(t *testing.T) {
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		resume := newGate()

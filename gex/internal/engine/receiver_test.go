@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"log/slog"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,6 +13,7 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
 	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/poller"
 )
@@ -19,9 +22,54 @@ func record(kind wire.Kind, flags wire.Flags, tag int, words ...uint64) []byte {
 	return wire.AppendWords(wire.AppendWords(nil, uint64(wire.NewHead(kind, flags).Route(0, tag).WithLen(8*len(words)))), words...)
 }
 
-// parse gives stream to a receiver of a one-rank job, and returns the payloads
+// parse is receive for a stream that comes in one read.
+func parse(t *testing.T, stream []byte, checksum bool) ([]string, error) {
+	return receive(t, func(r *receiver) error {
+		r.checksum = checksum
+		_, err := r.parse(append(make([]byte, 0, wire.Pad(len(stream))+16), stream...))
+		return err
+	})
+}
+
+// trickle is receive for a stream that a waiting reader gets from a ring, in
+// pieces of the size that next gives for what is left.
+func trickle(t *testing.T, stream []byte, next func(rest []byte) int) ([]string, error) {
+	return receive(t, func(r *receiver) error {
+		ring := transport.NewLoop(4096)
+		defer ring.Close()
+		r.link, r.ring, r.turn.Buffer = ring, ring, make([]byte, 2*wire.MaxRecord)
+		r.stop = func() { r.stopped = true }
+		for rest := stream; len(rest) > 0 && !r.stopped; {
+			n, err := ring.Write([][]byte{rest[:min(len(rest), next(rest))]}, transport.Any)
+			if rest = rest[n:]; err != nil {
+				return err
+			}
+			for !r.stopped && ring.Pending() {
+				r.Read(r.turn)
+				runWork(r.turn)
+			}
+		}
+		return nil
+	})
+}
+
+func byRecord(rest []byte) int {
+	if len(rest) < wire.HeadSize {
+		return len(rest)
+	}
+	return wire.ReadHead(rest).Size()
+}
+
+func runWork(t *poller.Turn) {
+	if work := t.Work; work != nil {
+		t.Work = nil
+		work.Run()
+	}
+}
+
+// receive has feed drive a receiver of a one-rank job, and returns the payloads
 // that its plain handler saw.
-func parse(t *testing.T, stream []byte, checksum bool) (payloads []string, err error) {
+func receive(t *testing.T, feed func(*receiver) error) (payloads []string, err error) {
 	job, err := bootstrap.Detect(bootstrap.Options{Size: 1})
 	require.NoError(t, err)
 	settings := Settings{Limits: Limits{MaxPayload: 1 << 16, Window: 1 << 10}}
@@ -39,12 +87,10 @@ func parse(t *testing.T, stream []byte, checksum bool) (payloads []string, err e
 	defer e.Leave(context.Background(), errs.ErrAborted) //nolint:errcheck // only a clean leave can fail
 
 	turn := &poller.Turn{MayRun: true}
-	r := &receiver{e: e, peer: &peer{out: e.Peer(0)}, checksum: checksum, turn: turn, stop: func() {}}
+	r := &receiver{e: e, peer: &peer{out: e.Peer(0)}, turn: turn, stop: func() {}}
 	e.Peer(0).Fail(errs.ErrClosed) // answers go nowhere
-	_, err = r.parse(append(make([]byte, 0, wire.Pad(len(stream))+16), stream...))
-	if turn.Work != nil {
-		turn.Work.Run()
-	}
+	err = feed(r)
+	runWork(turn)
 	var seen []string
 	require.NoError(t, ep.Do(t.Context(), true, func() { seen = payloads }))
 	return seen, err
@@ -83,6 +129,26 @@ func TestReceiverTakesEachKindAndRefusesBrokenRecords(t *testing.T) {
 	}
 }
 
+func TestAStreamMayBeCutAnywhere(t *testing.T) {
+	var stream []byte
+	var want []string
+	for _, text := range []string{"1st word", "2nd word", "3rd word"} {
+		stream = append(stream, record(wire.Message, 0, 0, 1, wire.Word([]byte(text), 0))...)
+		want = append(want, text)
+	}
+	stream, want = append(stream, sample()...), append(want, "abcdefgh", "abc")
+	for size := 1; size <= 2*transport.SlotSize; size++ {
+		payloads, err := trickle(t, stream, func([]byte) int { return size })
+		require.NoError(t, err)
+		require.Equal(t, want, payloads, "in pieces of %d bytes", size)
+	}
+
+	// A record that comes alone is checked like any other.
+	payloads, err := trickle(t, slices.Concat(stream[:48], record(wire.Message, 0, 0), stream), byRecord)
+	require.NoError(t, err)
+	require.Equal(t, want[:2], payloads)
+}
+
 // A reply's buffer returns to the pool once it is whole, so no lane may still be filling it.
 func TestLanesCannotBringMoreThanAReplyHolds(t *testing.T) {
 	e := New(&bootstrap.Job{Size: 1}, Settings{Limits: Limits{MaxPayload: kib, BufferSize: kib, BufferBudget: kib}}, slog.New(slog.DiscardHandler))
@@ -103,10 +169,9 @@ func FuzzReceiver(f *testing.F) {
 			wire.PutSeal(stream, len(stream)-wire.SealSize, wire.Sum(0, stream[wire.SealSize:]))
 		}
 		payloads, _ := parse(t, stream, sealed)
-		total := 0
-		for _, p := range payloads {
-			total += len(p)
+		alone, _ := trickle(t, stream, byRecord)
+		for _, seen := range [][]string{payloads, alone} {
+			require.LessOrEqual(t, len(strings.Join(seen, "")), len(stream), "handlers saw bytes that never came")
 		}
-		require.LessOrEqual(t, total, len(stream), "handlers saw bytes that never came")
 	})
 }
