@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/activemsg/activemsg/gex"
 	"github.com/activemsg/activemsg/internal/bootstrap"
 )
 
@@ -27,6 +28,9 @@ func TestMain(m *testing.M) {
 		os.Exit(run(os.Args[2:]))
 	case len(os.Args) > 2 && os.Args[1] == "as-program":
 		os.Exit(playProgram(os.Args[2]))
+	case len(os.Args) > 2 && os.Args[1] == "as-joiner":
+		playJoiner(os.Args[2])
+		return
 	case len(os.Args) > 2 && os.Args[1] == "as-rank":
 		os.Exit(playRank(os.Args[2]))
 	}
@@ -71,13 +75,27 @@ func playRank(scene string) int {
 		join()
 		job.Lost(1)
 		return 1
-	case scene == "unclosed" && job.Rank == 1:
-		return 0
-	}
-	if err := job.Leave(); err != nil {
-		panic(err)
 	}
 	return 0
+}
+
+// playJoiner is a program that exits with status 0, however its Join went.
+func playJoiner(scene string) {
+	rt, err := gex.New(gex.Config{})
+	if err != nil {
+		panic(err)
+	}
+	if scene == "mismatch" && rt.Rank() == 1 {
+		gex.Handle(rt, "h", func(context.Context, gex.Message[int32]) error { return nil })
+	} else {
+		gex.Handle(rt, "h", func(context.Context, gex.Message[int64]) error { return nil })
+	}
+	if err := rt.Join(context.Background()); (err != nil) != (scene == "mismatch") {
+		panic(fmt.Sprint("Join returned ", err))
+	}
+	if scene != "unclosed" {
+		_ = rt.Close(context.Background()) // after a failed Join too
+	}
 }
 
 func gexrun(t *testing.T, args ...string) *exec.Cmd {
@@ -148,7 +166,9 @@ func TestEndings(t *testing.T) {
 		last string
 	}{
 		{[]string{"-n", "4", self, "as-rank", "twice"}, 0, ""},
-		{[]string{"-n", "3", self, "as-rank", "unclosed"}, 0, "gexrun: rank 1 exited without calling Close, so messages may have been lost"},
+		{[]string{"-n", "2", self, "as-joiner", "closed"}, 0, ""},
+		{[]string{"-n", "2", self, "as-joiner", "mismatch"}, 0, ""},
+		{[]string{"-n", "1", self, "as-joiner", "unclosed"}, 0, "gexrun: rank 0 exited without calling Close, so messages may have been lost"},
 		{oneFails("echo why >&2; exit 3"), 3, "gexrun: rank 1 exited with status 3: why"},
 		{oneFails("kill -KILL $$"), 137, "gexrun: rank 1 was killed by signal 9 (SIGKILL)"},
 		{[]string{"-n", "2", self, "as-rank", "absent"}, 1, "gexrun: rank 1 exited with status 0 without joining the job, while rank 0 waited in Join"},

@@ -110,15 +110,16 @@ func (j *Job) Join(ctx context.Context, listen func(Site) (Card, error)) (*Direc
 		join = r.lead
 	}
 	directory, err := join(ctx)
-	if err == nil {
-		j.gexrun.Send(notice.Notice{Kind: notice.Joined, Rank: j.Rank})
-	}
 	var f *fault
 	if errors.As(err, &f) {
 		err = f.seenWith(r.listenErr, ctx.Err())
 	}
 	return directory, err
 }
+
+// Started tells gexrun that this rank runs, and so owes a Leave or an Abort.
+// Join cannot, since the ranks may yet disagree on what it returned.
+func (j *Job) Started() { j.gexrun.Send(notice.Notice{Kind: notice.Started, Rank: j.Rank}) }
 
 // Leave tells the launcher that this rank has finished cleanly. Under PMI the
 // process cannot join a job again.

@@ -46,8 +46,8 @@ func (h *history) note(n notice.Notice) {
 		r.joinBegan = h.clock
 	case notice.JoinEnded:
 		r.joinEnded = h.clock
-	case notice.Joined, notice.Left:
-		r.open = n.Kind == notice.Joined
+	case notice.Started, notice.Left:
+		r.open = n.Kind == notice.Started
 	case notice.Aborted, notice.Lost:
 		if r.open = r.open && n.Kind == notice.Lost; r.troubled == 0 {
 			r.troubled, r.trouble = h.clock, n

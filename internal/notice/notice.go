@@ -25,7 +25,7 @@ type Kind int
 const (
 	Joining   Kind = iota // Rank has entered Join
 	JoinEnded             // Rank has left Join, with or without success
-	Joined                // with success
+	Started               // Rank runs, and has to close
 	Left                  // Rank has closed cleanly
 	Aborted               // Rank gives up, for the reason in Text
 	Lost                  // Rank has found Peer gone

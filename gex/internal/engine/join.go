@@ -55,7 +55,9 @@ func (e *Engine) claimJoin(ctx context.Context) (steps []func(context.Context) e
 	case state == closed:
 		err = errs.ErrClosed
 	case state == fresh:
-		err = e.start(ctx)
+		if err = e.start(ctx); err == nil {
+			e.Job.Started()
+		}
 	case len(e.joins) == 0:
 		err = fmt.Errorf("%w: the runtime has joined already", errs.ErrInvalid)
 	}
