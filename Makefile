@@ -57,7 +57,7 @@ fuzz: ## run each fuzz target for FUZZTIME=10s
 	@grep -r --include='*_test.go' --exclude-dir=bench '^func Fuzz' . | sort | \
 	sed 's|/[^/]*:func \([A-Za-z0-9_]*\).*| \1|' | while read -r package target; do \
 		echo "$$package $$target"; \
-		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$package" || exit; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x "$$package" || exit; \
 	done
 
 bench: ## measure against other libraries, and rewrite docs/performance.md
