@@ -247,3 +247,24 @@ func TestKickAfterIsNotEarly(t *testing.T) {
 		set.Park()
 	}
 }
+
+// Large writes wrap early, at whatever point the reader has reached.
+func TestRewindingLosesNothing(t *testing.T) {
+	ring, random := NewLoop(1<<20), rand.New(rand.NewPCG(3, 4))
+	want := make([]byte, 32<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(want)
+	got := make([]byte, len(want))
+	for written, read := 0, 0; read < len(want); {
+		n, err := ring.Write([][]byte{want[written:min(len(want), written+random.IntN(1<<(12+random.IntN(9))))]}, Urgent)
+		require.NoError(t, err)
+		written += n
+		for range random.IntN(6) {
+			n, err = ring.Read(got[read:min(len(want), read+1+random.IntN(300<<10))])
+			require.NoError(t, err)
+			read += n
+		}
+		require.True(t, read < written || ring.Room(false), "an empty ring has room")
+	}
+	require.True(t, bytes.Equal(want, got))
+	require.Greater(t, ring.out.pos, uint64(len(want))*5/4, "it never wrapped early")
+}

@@ -11,6 +11,8 @@ import (
 const (
 	// streamChunk cuts a long Write, so that the reader copies while the writer does.
 	streamChunk = 32<<10 - lengthSize
+	// rewindFrom is the least Write that is worth a look at the reader's head.
+	rewindFrom = 192 << 10
 	// zeroAhead keeps the zeroing of length words off the path of small messages.
 	zeroAhead, zeroStep = 128, 256
 	// fetchAhead is how far before its use the writer asks for a cache line.
@@ -170,6 +172,9 @@ func (r *Ring) Write(pieces [][]byte, need Attention) (n int, _ error) {
 	for _, p := range pieces {
 		total += len(p)
 	}
+	if total >= rewindFrom {
+		r.rewind(uint64(total))
+	}
 	var piece []byte
 	for n < total {
 		chunk := r.Reserve(min(total-n, streamChunk, r.maxChunk()))
@@ -189,6 +194,16 @@ func (r *Ring) Write(pieces [][]byte, need Attention) (n int, _ error) {
 		n += len(chunk)
 	}
 	return n, nil
+}
+
+// rewind wraps early if the next n bytes fit in what the reader has left behind.
+// Large writes then keep to the start of the ring, which stays in the caches.
+func (r *Ring) rewind(n uint64) {
+	out := &r.out
+	r.fits(0)
+	if skipped := out.mask + 1 - out.pos&out.mask; out.pos+skipped+n+n/64 < r.limit {
+		r.publish(wrapMark, skipped)
+	}
 }
 
 // Room implements Link.
