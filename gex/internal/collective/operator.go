@@ -3,6 +3,7 @@ package collective
 import (
 	"unsafe"
 
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/plain"
 )
 
@@ -66,6 +67,10 @@ func (Custom[T]) kind() operatorKind  { return customOperator }
 func (Sum[T]) combine(dst, left, right []byte) {
 	d, a, b := operands[T](dst, left, right)
 	i := 0
+	// Halves exist only in floats and complex numbers, whose parts are as wide as their alignment.
+	if half := T(1) / 2; half != 0 && len(dst) >= 256 {
+		i = cpu.AddFloats(dst, left, right, int(unsafe.Alignof(half))) / plain.Size[T]()
+	}
 	for ; i+4 <= len(d); i += 4 {
 		d, a, b := four(d, i), four(a, i), four(b, i)
 		d[0], d[1], d[2], d[3] = a[0]+b[0], a[1]+b[1], a[2]+b[2], a[3]+b[3]
