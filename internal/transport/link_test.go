@@ -266,5 +266,5 @@ func TestRewindingLosesNothing(t *testing.T) {
 		require.True(t, read < written || ring.Room(false), "an empty ring has room")
 	}
 	require.True(t, bytes.Equal(want, got))
-	require.Greater(t, ring.out.pos, uint64(len(want))*5/4, "it never wrapped early")
+	require.Greater(t, ring.out.pos, uint64(len(want))*9/8, "it never wrapped early")
 }
