@@ -25,6 +25,7 @@ import (
 func TestMain(m *testing.M) {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == "as-gexrun":
+		polled = logPoll
 		os.Exit(run(os.Args[2:]))
 	case len(os.Args) > 2 && os.Args[1] == "as-program":
 		os.Exit(playProgram(os.Args[2]))

@@ -9,9 +9,30 @@ import (
 	"time"
 
 	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/internal/probe"
 )
 
 const markup = "<script>alert(1)</script>\x1b[2J"
+
+// pollLog names a file that grows by a byte for each poll that all ranks answer.
+const pollLog = "TEST_POLL_LOG"
+
+func logPoll(found *probe.Job) {
+	if f, err := os.OpenFile(os.Getenv(pollLog), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600); err == nil {
+		defer f.Close()
+		if found != nil && len(found.Answers) == 3 {
+			_, _ = f.WriteString(".") // or the rank waits until the job's timeout
+		}
+	}
+}
+
+// awaitPoll returns after a whole poll: the next to end may have begun already.
+func awaitPoll() {
+	polls := func() int { log, _ := os.ReadFile(os.Getenv(pollLog)); return len(log) }
+	for before := polls(); polls() < before+2; {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
 
 // playProgram has each of three ranks send 7 messages to the next. Then the scene
 // says how rank 1 ends the job.
@@ -32,7 +53,7 @@ func playProgram(scene string) int {
 			rt.Abort(errors.New(markup))
 			return 3
 		case "kill":
-			time.Sleep(2 * time.Second) // for a poll to find it
+			awaitPoll()
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		case "skip":
 			time.Sleep(time.Hour)

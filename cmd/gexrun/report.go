@@ -20,11 +20,15 @@ import (
 
 const (
 	// Ranks are polled so that one that is killed still shows: after pollTime, or
-	// after pollRest times as long as the last poll took, if that is longer.
+	// after pollRest times as long as the last poll took, if that is longer. The rest
+	// at most doubles, so that one slow poll does not leave the report stale.
 	pollTime    = 250 * time.Millisecond
 	pollRest    = 20
 	slowestPoll = 10 * time.Second
 )
+
+// polled lets a test wait for polls.
+var polled = func(*probe.Job) {}
 
 // report gathers the ranks' counters for -report. A nil report does nothing.
 type report struct {
@@ -124,8 +128,10 @@ func (r *report) follow(job *launch.Job) {
 			case <-time.After(rest):
 			}
 			began := time.Now()
-			r.take(survey(ctx, job, r.ranks, probe.ForStats), began)
-			rest = min(max(pollTime, pollRest*time.Since(began)), slowestPoll)
+			found := survey(ctx, job, r.ranks, probe.ForStats)
+			r.take(found, began)
+			polled(found)
+			rest = max(pollTime, min(pollRest*time.Since(began), 2*rest, slowestPoll))
 		}
 	})
 	r.job, r.stopPolling = job, func() {

@@ -29,7 +29,9 @@ func TestReport(t *testing.T) {
 		scenes.Go(func() {
 			t.Run(scene, func(t *testing.T) {
 				file := filepath.Join(t.TempDir(), "report.html")
-				o := finish(gexrun(t, "-n", "3", "-timeout", want.timeout, "-report", file, self, "as-program", scene))
+				cmd := gexrun(t, "-n", "3", "-timeout", want.timeout, "-report", file, self, "as-program", scene)
+				cmd.Env = append(os.Environ(), pollLog+"="+file+".polls")
+				o := finish(cmd)
 				assert.Equal(t, want.code, o.code, o.stderr)
 				if scene == "skip" {
 					assert.Regexp(t, `gexrun: 1 +\d+ .* outside gex.*\n.*\ngexrun: Verdict: `+verdict+`.*\n(.*\n)*gexrun: timed out`, o.stderr)
