@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"go.uber.org/atomic"
+
 	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/notice"
@@ -54,6 +56,8 @@ type Options struct {
 
 // Job is a running job. Its methods may be called from any goroutine.
 type Job struct {
+	termed atomic.Bool // every rank has been sent SIGTERM, or is about to be
+
 	options  Options
 	addr     string
 	ranks    []*process
@@ -156,6 +160,9 @@ func (j *Job) Signal(rank int, sig syscall.Signal) { j.ranks[rank].signal(sig) }
 
 // SignalAll signals every rank and its children.
 func (j *Job) SignalAll(sig syscall.Signal) {
+	if sig == syscall.SIGTERM {
+		j.termed.Store(true)
+	}
 	for _, p := range j.ranks {
 		p.signal(sig)
 	}

@@ -44,6 +44,22 @@ func TestRankThatIgnoresTermIsKilled(t *testing.T) {
 	assert.Equal(t, syscall.SIGKILL, status.Signal())
 }
 
+func TestRankThatIsCleaningUpGetsNoSecondTerm(t *testing.T) {
+	r, w := io.Pipe()
+	job, err := Start(Options{Ranks: 1, Command: []string{"sh", "-c", `trap "trap - TERM; echo" TERM; echo; while :; do sleep 0.05; done`},
+		termTime: 50 * time.Millisecond, Output: func(int) (io.Writer, io.Writer) { return w, io.Discard }})
+	require.NoError(t, err)
+	_, err = r.Read(make([]byte, 1))
+	require.NoError(t, err)
+	job.SignalAll(syscall.SIGTERM)
+	_, err = r.Read(make([]byte, 1))
+	require.NoError(t, err)
+	job.Stop(io.EOF)
+	assert.Equal(t, io.EOF, job.Wait(t.Context()))
+	status, _ := job.Status(0)
+	assert.Equal(t, syscall.SIGKILL, status.Signal())
+}
+
 func TestSlowReaderLosesNothing(t *testing.T) {
 	r, w := io.Pipe()
 	job, err := Start(Options{Ranks: 1, Command: []string{"head", "-c", "60000", "/dev/zero"},

@@ -121,7 +121,9 @@ func (s *supervisor) end(reason error) {
 		reason = errors.Join(reason, cause)
 	}
 	if s.reason = reason; s.history.alive > 0 {
-		s.SignalAll(syscall.SIGTERM)
+		if !s.termed.Load() { // many programs take a second one for an order to skip their clean-up
+			s.SignalAll(syscall.SIGTERM)
+		}
 		s.SignalAll(syscall.SIGCONT)
 		s.kill = time.After(cmp.Or(s.options.termTime, Grace))
 	}
