@@ -233,7 +233,8 @@ func (p *Poller) work(t *Turn) bool {
 	p.visits++
 	visit := p.visits<<roleBits | inHandler
 	if p.reader.Store(visit); p.anyReady.Load() {
-		p.reader.Fence(visit) // the injector must see that nobody polls
+		// A fence, so that the injector sees that nobody polls. A store could undo a relief.
+		p.reader.CompareAndSwap(visit, visit)
 		p.announce()
 	}
 	p.watch()
