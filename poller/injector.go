@@ -132,6 +132,9 @@ func (p *Poller) pushReady(polled bool) (progress bool) {
 	return progress
 }
 
+// anyCritical says whether retry has anything to do.
+func (p *Poller) anyCritical() bool { return len(p.critical) > 0 || p.refusedAnew.Load() }
+
 // retry pushes the critical peers whose links have room again. With wake, it
 // arms the others, and says whether one is not armed.
 func (p *Poller) retry(wake bool) (progress bool) {

@@ -98,7 +98,7 @@ func (p *Poller) pass(t *Turn) (progress bool) {
 	if p.anyReady.Load() {
 		progress = p.pushReady(true)
 	}
-	if len(p.critical) > 0 || p.refusedAnew.Load() {
+	if p.anyCritical() {
 		progress = p.retry(false) || progress
 	}
 	// Sockets and rings go first in turn.

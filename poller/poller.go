@@ -254,7 +254,7 @@ func (p *Poller) release(lease bool) (pending bool) {
 	if alert || p.attention != transport.Urgent || p.reheated || p.due.Len() > 0 {
 		pending = p.rest(alert)
 	}
-	if len(p.critical) > 0 || p.refusedAnew.Load() {
+	if p.anyCritical() {
 		pending = p.retry(true) || pending
 	}
 	if lease = lease && !alert && len(p.critical) == 0; lease != p.leased.Load() {

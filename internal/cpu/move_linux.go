@@ -33,6 +33,8 @@ func leaveCore(allowed *unix.CPUSet) bool {
 // cores, to the core that its place among them gives it. It does nothing unless
 // about that many threads want a core: with fewer or more, places mean nothing.
 func Spread(place, threads int) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	var allowed, home unix.CPUSet
 	if unix.SchedGetaffinity(0, &allowed) != nil {
 		return
@@ -47,11 +49,7 @@ func Spread(place, threads int) {
 		return
 	}
 	if n := runnable(); n >= threads && n <= threads+2 {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		if unix.SchedGetaffinity(0, &allowed) == nil && allowed.IsSet(core) { // this may be another thread
-			visit(&home, &allowed)
-		}
+		visit(&home, &allowed)
 	}
 }
 

@@ -31,33 +31,38 @@ func TestSignalOneRank(t *testing.T) {
 	assert.EqualError(t, job.Wait(t.Context()), "enough\nrank 2 was killed by signal 9 (SIGKILL)")
 }
 
-func TestRankThatIgnoresTermIsKilled(t *testing.T) {
+// startScript returns a job of one rank that has printed an empty line, and the
+// means to await its next.
+func startScript(t *testing.T, script string) (job *Job, awaitLine func()) {
 	r, w := io.Pipe()
-	job, err := Start(Options{Ranks: 1, Command: []string{"sh", "-c", `trap "" TERM; echo; exec sleep 600`}, termTime: 50 * time.Millisecond,
+	job, err := Start(Options{Ranks: 1, Command: []string{"sh", "-c", script}, termTime: 50 * time.Millisecond,
 		Output: func(int) (io.Writer, io.Writer) { return w, io.Discard }})
 	require.NoError(t, err)
-	_, err = r.Read(make([]byte, 1))
-	require.NoError(t, err)
+	awaitLine = func() {
+		_, err := r.Read(make([]byte, 1))
+		require.NoError(t, err)
+	}
+	awaitLine()
+	return job, awaitLine
+}
+
+func stopTakesAKill(t *testing.T, job *Job) {
 	job.Stop(io.EOF)
 	assert.Equal(t, io.EOF, job.Wait(t.Context()))
 	status, _ := job.Status(0)
 	assert.Equal(t, syscall.SIGKILL, status.Signal())
 }
 
+func TestRankThatIgnoresTermIsKilled(t *testing.T) {
+	job, _ := startScript(t, `trap "" TERM; echo; exec sleep 600`)
+	stopTakesAKill(t, job)
+}
+
 func TestRankThatIsCleaningUpGetsNoSecondTerm(t *testing.T) {
-	r, w := io.Pipe()
-	job, err := Start(Options{Ranks: 1, Command: []string{"sh", "-c", `trap "trap - TERM; echo" TERM; echo; while :; do sleep 0.05; done`},
-		termTime: 50 * time.Millisecond, Output: func(int) (io.Writer, io.Writer) { return w, io.Discard }})
-	require.NoError(t, err)
-	_, err = r.Read(make([]byte, 1))
-	require.NoError(t, err)
+	job, awaitLine := startScript(t, `trap "trap - TERM; echo" TERM; echo; while :; do sleep 0.05; done`)
 	job.SignalAll(syscall.SIGTERM)
-	_, err = r.Read(make([]byte, 1))
-	require.NoError(t, err)
-	job.Stop(io.EOF)
-	assert.Equal(t, io.EOF, job.Wait(t.Context()))
-	status, _ := job.Status(0)
-	assert.Equal(t, syscall.SIGKILL, status.Signal())
+	awaitLine()
+	stopTakesAKill(t, job)
 }
 
 func TestSlowReaderLosesNothing(t *testing.T) {

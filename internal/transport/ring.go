@@ -159,15 +159,20 @@ func (r *Ring) ReadLone(p *[SlotSize]byte) int {
 	if !r.idle || n-1 >= SlotSize || len(r.rest) != 0 || r.in.pos-r.published > r.in.mask/8 {
 		return 0
 	}
-	from := (*[4]uint64)(chunk)
-	binary.NativeEndian.PutUint64(p[0:], from[1])
-	binary.NativeEndian.PutUint64(p[8:], from[2])
-	binary.NativeEndian.PutUint64(p[16:], from[3])
+	copySlot(p, chunk)
 	if r.in.pos, r.idle = r.in.pos+chunkAlign, false; length != n {
 		r.in.pos = nextLine(r.in.pos)
 	}
 	race.Acquire()
 	return int(n)
+}
+
+// copySlot copies what a chunk of the least size may hold.
+func copySlot(to *[SlotSize]byte, chunk unsafe.Pointer) {
+	from := (*[4]uint64)(chunk)
+	binary.NativeEndian.PutUint64(to[0:], from[1])
+	binary.NativeEndian.PutUint64(to[8:], from[2])
+	binary.NativeEndian.PutUint64(to[16:], from[3])
 }
 
 // readSmall takes a run of chunks of the least size, with no call for the copy.
@@ -180,10 +185,7 @@ func (r *Ring) readSmall(p []byte) (n int) {
 		if length &^= loneMark; length-1 >= SlotSize {
 			break
 		}
-		from, to := (*[4]uint64)(chunk), (*[SlotSize]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(p)), n))
-		binary.NativeEndian.PutUint64(to[0:], from[1])
-		binary.NativeEndian.PutUint64(to[8:], from[2])
-		binary.NativeEndian.PutUint64(to[16:], from[3])
+		copySlot((*[SlotSize]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(p)), n)), chunk)
 		if n, pos = n+int(length), pos+chunkAlign; lone {
 			pos = nextLine(pos)
 		}

@@ -178,13 +178,13 @@ func (s *socket) watchRoom(full bool) error {
 	return s.enrol()
 }
 
-// enrol brings the socket's place in the set up to date.
+// enrol brings the socket's place in the set up to date. Its read half is open.
 func (s *socket) enrol() error {
 	var events uint32
-	if s.reading && !s.muted {
+	if !s.muted {
 		events = unix.EPOLLIN
 	}
-	if s.reading && s.full.Load() {
+	if s.full.Load() {
 		events |= unix.EPOLLOUT
 	}
 	op := unix.EPOLL_CTL_MOD
@@ -245,7 +245,6 @@ func (s *socket) CloseRead() {
 	if s.reading && s.set != nil {
 		// Closing is not enough: a child between fork and exec shares the socket.
 		_ = control(s.set.inner, unix.EPOLL_CTL_DEL, s.fd, 0, 0) // fails if it is muted
-		s.events = 0
 		delete(s.set.links, s.token)
 		s.guessRoom()
 	}

@@ -171,20 +171,12 @@ func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err err
 		}
 	}
 	if agreed = t.record.flag() == 0; agreed && reduces && t.direct && len(c.src) > 0 {
-		t.record = t.record[:headerSize+len(t.fold(0, t.Size(), len(c.src), c.operator))]
+		t.mover.load(&c.stage)
+		t.mover.bufs[schedule.Tmp] = t.record.body()
+		t.mover.plan.Fold(len(c.src) / c.width)
+		t.record, err = t.record[:headerSize+len(c.src)], t.mover.unload()
 	}
-	return agreed, nil
-}
-
-// fold reduces the lined-up operands of the ranks [lo, hi) into the first of them.
-func (t *Team) fold(lo, hi, size int, operator Operator) []byte {
-	if hi-lo == 1 {
-		return t.record.body()[lo*size : hi*size]
-	}
-	mid := schedule.NewTree(t.Size()).Split(lo, hi)
-	left := t.fold(lo, mid, size, operator)
-	operator.combine(left, left, t.fold(mid, hi, size, operator))
-	return left
+	return agreed, err
 }
 
 // merge adds a neighbour's summary to ours, and reports whether it fits.

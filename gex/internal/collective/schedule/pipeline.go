@@ -62,6 +62,10 @@ func (p *Plan) pipeline(b Blocks, how delivery, root int) {
 	}
 }
 
+// Fold reduces Size vectors of n elements, side by side in Tmp, into the first.
+// It involves no other rank.
+func (p *Plan) Fold(n int) { p.fold(NewTree(p.Size), 0, p.Size, n, Tmp.at(p.Rank*n, n), Tmp.at(0, n)) }
+
 // fold combines the operands of the ranks [lo, hi) and returns where the result
 // is: in into, unless there is only one.
 func (p *Plan) fold(t Tree, lo, hi, stride int, mine, into Span) Span {
