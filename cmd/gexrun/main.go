@@ -32,6 +32,9 @@ const (
 
 var errTimeout = errors.New("timed out")
 
+// awaitTimeout is replaced by a test that needs the ranks to get somewhere first.
+var awaitTimeout = time.Sleep
+
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
@@ -77,12 +80,13 @@ func run(args []string) int {
 	go relaySignals(signals, job, hurry)
 	report.follow(job)
 	if s.timeout > 0 {
-		time.AfterFunc(s.timeout, func() {
+		go func() {
+			awaitTimeout(s.timeout)
 			reason := timedOut(job, s)
 			hurry()
 			showRanks(ctx, out, job, report)
 			job.Stop(reason)
-		})
+		}()
 	}
 	err = job.Wait(ctx)
 	if written := writeReport(ctx, out, report, err); !written && err == nil {

@@ -26,6 +26,9 @@ func TestMain(m *testing.M) {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == "as-gexrun":
 		polled = logPoll
+		if pattern := os.Getenv(timeoutVerdict); pattern != "" {
+			timeOutAt(pattern)
+		}
 		os.Exit(run(os.Args[2:]))
 	case len(os.Args) > 2 && os.Args[1] == "as-program":
 		os.Exit(playProgram(os.Args[2]))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"syscall"
 	"time"
 
@@ -22,6 +23,19 @@ func logPoll(found *probe.Job) {
 		defer f.Close()
 		if found != nil && len(found.Answers) == 3 {
 			_, _ = f.WriteString(".") // or the rank waits until the job's timeout
+		}
+	}
+}
+
+// timeoutVerdict holds a pattern for the verdict that brings on the timeout, in place of the clock.
+const timeoutVerdict = "TEST_TIMEOUT_VERDICT"
+
+func timeOutAt(pattern string) {
+	seen, see := context.WithCancel(context.Background())
+	awaitTimeout = func(time.Duration) { <-seen.Done() }
+	polled = func(found *probe.Job) {
+		if found != nil && regexp.MustCompile(pattern).MatchString(found.View.Verdict()) {
+			see()
 		}
 	}
 }

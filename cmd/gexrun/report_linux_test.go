@@ -17,20 +17,22 @@ func TestReport(t *testing.T) {
 	const verdict = "ranks 0, 2 wait in barrier 1 for rank 1"
 	var scenes sync.WaitGroup
 	for scene, want := range map[string]struct {
-		timeout string
-		code    int
-		page    []string
+		code int
+		page []string
 	}{
-		"fine":  {"1m", 0, []string{"Succeeded", "messages: 21", `title="2 → 0: 7"`, "≥ 64 B", `>closed<`}},
-		"abort": {"1m", 3, []string{"Failed:", "failed: it aborted: " + escaped, "exited with status 3"}},
-		"kill":  {"1m", 137, []string{"last seen at", "was ended by signal 9"}},
-		"skip":  {"3s", exitTimeout, []string{"timed out after 3s", verdict}},
+		"fine":  {0, []string{"Succeeded", "messages: 21", `title="2 → 0: 7"`, "≥ 64 B", `>closed<`}},
+		"abort": {3, []string{"Failed:", "failed: it aborted: " + escaped, "exited with status 3"}},
+		"kill":  {137, []string{"last seen at", "was ended by signal 9"}},
+		"skip":  {exitTimeout, []string{"timed out after 1m0s", verdict}},
 	} {
 		scenes.Go(func() {
 			t.Run(scene, func(t *testing.T) {
 				file := filepath.Join(t.TempDir(), "report.html")
-				cmd := gexrun(t, "-n", "3", "-timeout", want.timeout, "-report", file, self, "as-program", scene)
+				cmd := gexrun(t, "-n", "3", "-timeout", "1m", "-report", file, self, "as-program", scene)
 				cmd.Env = append(os.Environ(), pollLog+"="+file+".polls")
+				if scene == "skip" {
+					cmd.Env = append(cmd.Env, timeoutVerdict+"="+verdict+".*outside gex")
+				}
 				o := finish(cmd)
 				assert.Equal(t, want.code, o.code, o.stderr)
 				if scene == "skip" {
