@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strings"
 	"syscall"
 	"time"
@@ -155,39 +154,4 @@ func explainEnd(ctx context.Context, out *output, err error) int {
 		return exitTimeout
 	}
 	return 1
-}
-
-func catchSignals() <-chan os.Signal {
-	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	// Caught, so that a write fails; not ignored, which the ranks would inherit.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return signals
-}
-
-func relaySignals(signals <-chan os.Signal, job *launch.Job, hurry func()) {
-	var interrupted time.Time
-	for received := range signals {
-		switch sig := received.(syscall.Signal); sig {
-		case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP:
-			hurry()
-			// timeout(1) signals both its child and its group, which is one request.
-			if sig == syscall.SIGINT && interrupted.IsZero() {
-				interrupted = time.Now()
-			} else if sig == syscall.SIGINT && time.Since(interrupted) > 100*time.Millisecond {
-				sig = syscall.SIGKILL
-			}
-			job.SignalAll(sig)
-			job.SignalAll(syscall.SIGCONT)
-		case syscall.SIGTSTP:
-			job.SignalAll(sig)
-			_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
-		default:
-			job.SignalAll(sig)
-		}
-	}
 }

@@ -1,0 +1,22 @@
+package main
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestEchoedSignalIsOneRequest(t *testing.T) {
+	asked, began := requests{}, time.Now()
+	for first, second := range map[syscall.Signal]syscall.Signal{syscall.SIGINT: syscall.SIGKILL, syscall.SIGTERM: syscall.SIGTERM, syscall.SIGHUP: syscall.SIGHUP} {
+		var passed []syscall.Signal
+		for _, after := range []time.Duration{0, time.Millisecond, time.Second, time.Second + time.Millisecond} {
+			if sig, fresh := asked.add(first, began.Add(after)); fresh {
+				passed = append(passed, sig)
+			}
+		}
+		assert.Equal(t, []syscall.Signal{first, second}, passed)
+	}
+}
