@@ -2,17 +2,25 @@ package launch
 
 import (
 	"bytes"
+	"regexp"
 	"strings"
 	"sync"
 )
 
 const maxQuote = 400
 
+// A stack is a heading, then for each frame a function and below it its place.
+var (
+	stackHeading = regexp.MustCompile(`^goroutine \d+ .*\]:\s*$`)
+	framePlace   = regexp.MustCompile(`^\t.+\.(go|s):\d+( \+0x[0-9a-f]+)?\s*$`)
+)
+
 // lastWords watches standard error for the first line of a Go crash, or
-// failing that, the last line.
+// failing that, the last line that is no part of a goroutine's stack.
 type lastWords struct {
 	mu         sync.Mutex
 	line, last []byte
+	before     []byte // the line before last
 	crashed    bool
 }
 
@@ -32,9 +40,13 @@ func (w *lastWords) Write(p []byte) (int, error) {
 }
 
 func (w *lastWords) endLine() {
-	if line := bytes.TrimSpace(w.line); len(line) > 0 {
+	switch line := bytes.TrimSpace(w.line); {
+	case len(line) == 0, stackHeading.Match(w.line):
+	case framePlace.Match(w.line) && len(w.before) > 0:
+		w.last, w.before = w.before, w.last[:0]
+	default:
 		w.crashed = bytes.HasPrefix(line, []byte("panic: ")) || bytes.HasPrefix(line, []byte("fatal error: "))
-		w.last = append(w.last[:0], line...)
+		w.last, w.before = append(w.before[:0], line...), w.last
 	}
 	w.line = w.line[:0]
 }
