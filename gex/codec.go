@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 )
@@ -23,9 +24,14 @@ func JSON[T any]() Codec[T] { return jsonCodec[T]{} }
 
 type jsonCodec[T any] struct{}
 
+const jsonRemedy = `tag it json:"-", or use another codec`
+
 func (jsonCodec[T]) Append(buf []byte, v T) ([]byte, error) {
 	out := bytes.NewBuffer(buf)
 	err := json.NewEncoder(out).Encode(&v)
+	if _, unsupported := errors.AsType[*json.UnsupportedTypeError](err); unsupported {
+		err = fmt.Errorf("%w: %s", err, jsonRemedy)
+	}
 	return out.Bytes(), err
 }
 
@@ -35,10 +41,14 @@ func (jsonCodec[T]) Decode(data []byte) (v T, err error) {
 }
 
 func checkJSON[T any]() error {
-	if t := lostInJSON(reflect.TypeFor[T](), map[reflect.Type]bool{}); t != nil {
-		return fmt.Errorf("%w: %v has no exported field, so JSON would send none of it: export its fields, tag it json:\"-\", or use another codec", ErrInvalid, t)
+	t, remedy := lostInJSON(reflect.TypeFor[T](), map[reflect.Type]bool{}), "export its fields, "+jsonRemedy
+	switch t {
+	case nil:
+		return nil
+	case reflect.TypeFor[Ref]():
+		remedy = "send it in a header or a collective"
 	}
-	return nil
+	return fmt.Errorf("%w: %v has no exported field, so JSON would send none of it: %s", ErrInvalid, t, remedy)
 }
 
 // lostInJSON returns a struct type within t that has fields, of which

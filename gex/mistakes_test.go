@@ -94,7 +94,9 @@ func TestJSONRefusesAStructThatItWouldEmpty(t *testing.T) {
 	}
 	wantInvalid(t, joinWithJSON[hidden](t), "hidden has no exported field")
 	wantInvalid(t, joinWithJSON[map[string][]*hidden](t), "hidden has no exported field")
-	wantInvalid(t, joinWithJSON[struct{ Data gex.Ref }](t), "gex.Ref has no exported field")
+	wantInvalid(t, joinWithJSON[struct{ Data gex.Ref }](t), "gex.Ref has no exported field, so JSON would send none of it: send it in a header")
+	_, err := gex.JSON[struct{ C chan int }]().Append(nil, struct{ C chan int }{})
+	require.ErrorContains(t, err, "chan int: tag it")
 	require.NoError(t, joinWithJSON[tree](t))
 	require.NoError(t, joinWithJSON[struct{ shown }](t))
 }

@@ -1,8 +1,8 @@
 package gex
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -96,7 +96,7 @@ func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req]
 			return d.Reply(nil, *buf)
 		}
 	}
-	m.route = rt.register(h, options, errors.Join(m.request.fault, m.response.fault))
+	m.route = rt.register(h, options, cmp.Or(m.request.fault, m.response.fault))
 	return m
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -28,7 +29,13 @@ func newFlagSet(o *options, names *string) *flag.FlagSet {
 	fs := flag.NewFlagSet("gexperf", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
 	fs.StringVar(names, "test", "", "run the test of this `name`, or several with commas between (default all)")
-	fs.IntVar(&o.size, "size", 0, "`bytes` in each operation (default 8, and 1048576 for bandwidth)")
+	o.size = -1
+	fs.Func("size", "`bytes` in each operation (default 8, and 1048576 for bandwidth)", func(text string) (err error) {
+		if o.size, err = strconv.Atoi(text); err != nil || o.size < 0 || o.size > maxSize {
+			return fmt.Errorf("want 0 to %d bytes, with no unit", maxSize)
+		}
+		return nil
+	})
 	fs.DurationVar(&o.duration, "time", 300*time.Millisecond, "how long to measure each test, after its warm-up")
 	fs.IntVar(&o.goroutines, "goroutines", 1, "`number` of goroutines that send in am-rate and call in call-lat")
 	fs.Float64Var(&o.percentile, "percentile", 99, "the `percentile` given by tests that time each round trip")
@@ -47,19 +54,12 @@ func parseFlags(args []string) (options, error) {
 	switch {
 	case fs.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q: name a test with -test", fs.Arg(0))
-	case o.size < 0 || o.size > maxSize:
-		return o, fmt.Errorf("-size is %d: want 0 to %d bytes", o.size, maxSize)
 	case o.duration <= 0:
 		return o, fmt.Errorf("-time is %v: want a positive duration, such as 1s", o.duration)
 	case o.goroutines < 1 || o.goroutines > maxGoroutines:
 		return o, fmt.Errorf("-goroutines is %d: want 1 to %d", o.goroutines, maxGoroutines)
 	case !(o.percentile > 0 && o.percentile <= 100):
 		return o, fmt.Errorf("-percentile is %v: want more than 0, and at most 100", o.percentile)
-	}
-	sized := false
-	fs.Visit(func(f *flag.Flag) { sized = sized || f.Name == "size" })
-	if !sized {
-		o.size = -1
 	}
 	var err error
 	o.tests, err = findTests(names)

@@ -59,8 +59,9 @@ $`, gexperf(t, 2, gextest.Transport("unix"), "-json -test am-lat,am-bw"))
 func TestBadFlags(t *testing.T) {
 	for args, want := range map[string]string{
 		"-test nope":       "want one of am-lat, ",
-		"-size -1":         "-size is -1",
-		"-size 2000000000": "-size is 2000000000",
+		"-size -1":         "-size: want 0 to",
+		"-size 2000000000": "-size: want 0 to",
+		"-size 1MiB":       "with no unit",
 		"-time 0s":         "-time is 0s",
 		"-goroutines 0":    "-goroutines is 0",
 		"-percentile NaN":  "-percentile is NaN",

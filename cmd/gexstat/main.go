@@ -125,7 +125,7 @@ func (s settings) show(ctx context.Context, out io.Writer) error {
 
 func (s settings) noJob() error {
 	if len(s.jobs) > 0 {
-		return fmt.Errorf("found no job %s; gexstat alone lists them", status.Printable(fmt.Sprint(s.jobs)))
+		return fmt.Errorf("found no job %s; give a job's name or the process id of a rank, which gexstat alone lists", status.Printable(fmt.Sprint(s.jobs)))
 	}
 	return errors.New("found no job; it sees ranks between Join and Close that have your user id and network namespace")
 }

@@ -68,7 +68,7 @@ func (r Ref) fault() error {
 	case r.Key == 0:
 		return fmt.Errorf("%w: the zero Ref names no segment; get one from the owner's Segment.Ref", errs.ErrStaleReference)
 	case r.Tag&tagBadSlice != 0:
-		return fmt.Errorf("%w: %d bytes at offset %d do not fit the reference to segment %d of rank %d",
+		return fmt.Errorf("%w: %d bytes at offset %d do not fit the reference to segment %d of rank %d; Ref.Len gives its size in bytes",
 			errs.ErrOutOfRange, int64(r.Len), int64(r.Off), r.Slot(), r.Rank)
 	}
 	return r.OutOfRange()
