@@ -100,6 +100,22 @@ func (b *backing) bury() {
 	b.closeFile()
 }
 
+// copyFile may run beside closeFile: Control fails, or keeps the descriptor open.
+func (b *backing) copyFile() (*os.File, error) {
+	raw, err := b.file.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var copied int
+	if closed := raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); closed != nil {
+		return nil, closed
+	}
+	if err != nil {
+		return nil, fmt.Errorf("copy its descriptor (check ulimit -n): %w", err)
+	}
+	return os.NewFile(uintptr(copied), b.file.Name()), nil
+}
+
 func (b *backing) closeFile() {
 	if b.file != nil {
 		_ = b.file.Close()

@@ -29,9 +29,8 @@ func held(t *testing.T) int {
 }
 
 func fileOf(t *testing.T, s *Segment) *os.File {
-	file, err := s.File()
-	require.NoError(t, err)
-	return file
+	require.NoError(t, s.Unshared())
+	return s.backing.file
 }
 
 func attach(t *testing.T, s *Segment) *Mappings {
@@ -39,6 +38,32 @@ func attach(t *testing.T, s *Segment) *Mappings {
 	t.Cleanup(m.Close)
 	require.NoError(t, m.Attach(s.Ref(), fileOf(t, s), nil))
 	return m
+}
+
+func TestShareMayRaceWithFree(t *testing.T) {
+	table, before := newTable(t, nil), held(t)
+	for range 40 {
+		s := alloc(t, table, 8, false)
+		s.Bytes()[0] = 1
+		file, err := s.Share()
+		require.NoError(t, err)
+		var sharing sync.WaitGroup
+		sharing.Go(func() {
+			for err == nil {
+				var again *os.File
+				if again, err = s.Share(); err == nil {
+					err = again.Close()
+				}
+			}
+		})
+		free(t, table, s)
+		require.Zero(t, s.Bytes()[0])
+		sharing.Wait()
+		require.ErrorIs(t, err, errs.ErrStaleReference)
+		require.ErrorIs(t, new(Mappings).Attach(s.Ref(), file, nil), errs.ErrStaleReference)
+		require.NoError(t, file.Close())
+	}
+	require.Equal(t, before, held(t))
 }
 
 func TestPeerSeesFreeWithoutAMessage(t *testing.T) {
@@ -134,7 +159,7 @@ func TestEveryStepCanFail(t *testing.T) {
 		s := alloc(t, table, 10, false)
 		s.Bytes()[9] = 1
 		require.False(t, s.Ref().Shared())
-		_, err := s.File()
+		_, err := s.Share()
 		require.ErrorIs(t, err, cause)
 		require.ErrorContains(t, err, string(step))
 		free(t, table, s)

@@ -61,12 +61,25 @@ func (s *Segment) Bytes() []byte { return s.data }
 // Exposed reports whether the memory is a slice of the program's.
 func (s *Segment) Exposed() bool { return s.backing.mem == nil }
 
-// File returns what a peer needs to map a pinned segment, or why it cannot.
-func (s *Segment) File() (*os.File, error) {
+// Unshared says why peers cannot map the segment, or nil if they can.
+func (s *Segment) Unshared() error {
 	if s.Exposed() {
-		return nil, errors.New("it is an exposed slice; use Alloc for memory that peers can map")
+		return errors.New("it is an exposed slice; use Alloc for memory that peers can map")
 	}
-	return s.backing.file, s.backing.unshared
+	return s.backing.unshared
+}
+
+// Share returns what a peer needs to map the segment, for the caller to close.
+// It takes no pin, which would keep the data readable after Free.
+func (s *Segment) Share() (*os.File, error) {
+	if err := s.Unshared(); err != nil {
+		return nil, err
+	}
+	file, err := s.backing.copyFile()
+	if err != nil && s.Retired() {
+		return nil, s.whole.Stale()
+	}
+	return file, err
 }
 
 // Pin checks r against s and returns its bytes, which are valid until Unpin.

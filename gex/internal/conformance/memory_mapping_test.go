@@ -65,6 +65,28 @@ func TestEachStepOfMappingCanFail(t *testing.T) {
 	})
 }
 
+// The first access starts a mapping that the program knows nothing of.
+func TestFreeDiscardsDataWhileAPeerIsMappingIt(t *testing.T) {
+	onSharedMemory(t, func(t *testing.T) {
+		runRig(t, rigConfig{}, func(r *rig) {
+			require.NoError(r, r.a.Map(r.ctx, r.alloc(0).Ref()))
+			s, err := r.b.Alloc(8)
+			require.NoError(r, err)
+			offer := newGate()
+			defer offer.open()
+			r.b.slowSteps.Store(offer)
+			r.putArrives(s, 1)
+			r.until("b is about to offer the segment", func() bool { return r.b.heldSteps.Load() > 0 })
+			require.NoError(r, s.Free())
+			require.Equal(r, make([]byte, 8), s.Bytes())
+
+			offer.open()
+			require.ErrorIs(r, r.a.Map(r.ctx, s.Ref()), gex.ErrStaleReference)
+			require.Zero(r, r.a.memory().MapFailures)
+		})
+	})
+}
+
 func TestRingsAreRetriedAndThenSegmentsMapped(t *testing.T) {
 	needSharedMemory(t)
 	for i, step := range []string{"create", "send", "receive", "map", "link"} {

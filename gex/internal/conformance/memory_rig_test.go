@@ -33,6 +33,7 @@ type rigRank struct {
 	allowance atomic.Int64         // the bytes that it may still write to its links
 	failing   atomic.String        // the step of sharing memory that fails on it
 	slowSteps atomic.Pointer[gate] // at which its steps of sharing memory wait
+	heldSteps atomic.Int64         // that have come to that gate
 }
 
 var errStepFailed = errors.New("the step was made to fail")
@@ -95,6 +96,7 @@ func (k *rigRank) hooks(ctx context.Context, gated bool) (h fault.Hooks) {
 			return errStepFailed
 		}
 		if g := k.slowSteps.Load(); g != nil {
+			k.heldSteps.Inc()
 			return g.wait(ctx)
 		}
 		return nil

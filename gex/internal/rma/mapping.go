@@ -190,19 +190,12 @@ func (m *Memory) handOut(rank int, c *net.UnixConn) {
 	if _, err := io.ReadFull(c, request[:]); err != nil {
 		return
 	}
-	s, _, err := m.table.Pin(segment.DecodeRef(request), segment.Read)
-	var file *os.File
-	if err == nil {
-		defer s.Unpin()
-		err = segment.Faults(m.fault).Do(stepOffer, func() (err error) {
-			file, err = s.File()
-			return err
-		})
-	}
+	s, file, err := m.share(segment.DecodeRef(request))
 	if err != nil {
 		_, _ = c.Write(errs.Append([]byte{denied}, fmt.Errorf("rank %d: %w", m.e.Rank, err)))
 		return
 	}
+	defer file.Close()
 	m.mu.Lock()
 	if !s.Retired() && !slices.Contains(m.mappers[s], rank) { // if it is, the peer will see that it is not live
 		m.mappers[s] = append(m.mappers[s], rank)
@@ -211,6 +204,17 @@ func (m *Memory) handOut(rank int, c *net.UnixConn) {
 	if _, err := c.Write(s.Ref().Append([]byte{granted})); err == nil {
 		_ = mesh.SendFile(c, file)
 	}
+}
+
+func (m *Memory) share(r segment.Ref) (s *segment.Segment, file *os.File, err error) {
+	if s = m.table.Find(r); s == nil || !m.owns(r) {
+		return nil, nil, r.Stale()
+	}
+	err = segment.Faults(m.fault).Do(stepOffer, func() (err error) {
+		file, err = s.Share()
+		return err
+	})
+	return s, file, err
 }
 
 func (m *Memory) takeFreed(from int, _ wire.Head, body []byte) error {

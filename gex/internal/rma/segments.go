@@ -18,7 +18,7 @@ func (m *Memory) Alloc(size int, readOnly bool) (*segment.Segment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, unshared := s.File(); unshared != nil && runtime.GOOS == "linux" {
+	if unshared := s.Unshared(); unshared != nil && runtime.GOOS == "linux" {
 		m.count.mapFailures.Inc()
 		m.e.Log.Warn("gex: peers cannot map a segment, so this rank serves their accesses", "error", unshared)
 	}
