@@ -59,8 +59,8 @@ func (t *Team) Alloc(ctx context.Context, size int, options ...SegmentOption) (*
 }
 
 // Bytes returns the segment's memory. After Free or Close, an allocated segment's
-// data is gone: once the accesses under way have ended, a slice that was kept
-// reads zeros and reaches nobody.
+// data is gone: once this rank has ended the accesses under way, a slice that
+// was kept reads zeros and reaches nobody.
 func (s *Segment) Bytes() []byte { return s.inner.Bytes() }
 
 // Ref returns a reference to the whole segment.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -64,6 +65,27 @@ func TestShareMayRaceWithFree(t *testing.T) {
 		require.NoError(t, file.Close())
 	}
 	require.Equal(t, before, held(t))
+}
+
+func TestARetiredSegmentIsNeverLiveForAPeer(t *testing.T) {
+	table := newTable(t, nil)
+	for range 40 {
+		s := alloc(t, table, 8, false)
+		mapping := attach(t, s).Find(s.Ref())
+		var key uint64
+		var watching sync.WaitGroup
+		started := make(chan struct{})
+		watching.Go(func() {
+			for close(started); !s.Retired(); {
+				runtime.Gosched()
+			}
+			key = mapping.live.Load()
+		})
+		<-started
+		free(t, table, s)
+		watching.Wait()
+		require.Zero(t, key)
+	}
 }
 
 func TestPeerSeesFreeWithoutAMessage(t *testing.T) {

@@ -126,13 +126,15 @@ func (s *Segment) Retired() bool { return s.state.Load()&retired != 0 }
 // Pins returns the number of accesses under way.
 func (s *Segment) Pins() int { return int(s.state.Load() / onePin) }
 
-// retire is called once, by whoever took s out of its table.
+// retire is called once, by whoever took s out of its table. Peers learn first:
+// one that asks for a segment that is Retired will not be told to unmap it.
 func (s *Segment) retire() {
-	s.state.Add(onePin + retired)
 	if s.live == nil && !s.Exposed() {
 		s.backing.liveWord().Store(0)
 	}
-	s.Unpin()
+	if s.state.Add(retired) == retired {
+		s.release()
+	}
 }
 
 // release can be reached twice, since a refused Pin counts for a moment.

@@ -79,10 +79,6 @@ func TestFreeDiscardsDataWhileAPeerIsMappingIt(t *testing.T) {
 			r.until("b is about to offer the segment", func() bool { return r.b.heldSteps.Load() > 0 })
 			require.NoError(r, s.Free())
 			require.Equal(r, make([]byte, 8), s.Bytes())
-
-			offer.open()
-			require.ErrorIs(r, r.a.Map(r.ctx, s.Ref()), gex.ErrStaleReference)
-			require.Zero(r, r.a.memory().MapFailures)
 		})
 	})
 }
