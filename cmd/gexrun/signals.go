@@ -9,7 +9,13 @@ import (
 	"github.com/activemsg/activemsg/internal/launch"
 )
 
-func catchSignals() <-chan os.Signal {
+// An arrival is timed as it comes, since it may wait while the ranks start.
+type arrival struct {
+	signal syscall.Signal
+	at     time.Time
+}
+
+func catchSignals() <-chan arrival {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
 		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
@@ -18,16 +24,27 @@ func catchSignals() <-chan os.Signal {
 	}
 	// Caught, so that a write fails; not ignored, which the ranks would inherit.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return signals
+	return timeArrivals(signals)
 }
 
-func relaySignals(signals <-chan os.Signal, job *launch.Job, hurry func()) {
+func timeArrivals(signals <-chan os.Signal) <-chan arrival {
+	arrivals := make(chan arrival, 16)
+	go func() {
+		defer close(arrivals)
+		for sig := range signals {
+			arrivals <- arrival{sig.(syscall.Signal), time.Now()}
+		}
+	}()
+	return arrivals
+}
+
+func relaySignals(signals <-chan arrival, job *launch.Job, hurry func()) {
 	asked := requests{}
 	for received := range signals {
-		switch sig := received.(syscall.Signal); sig {
+		switch sig := received.signal; sig {
 		case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP:
 			hurry()
-			if sig, fresh := asked.add(sig, time.Now()); fresh {
+			if sig, fresh := asked.add(sig, received.at); fresh {
 				job.SignalAll(sig)
 				job.SignalAll(syscall.SIGCONT)
 			}

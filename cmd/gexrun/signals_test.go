@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -19,4 +20,17 @@ func TestEchoedSignalIsOneRequest(t *testing.T) {
 		}
 		assert.Equal(t, []syscall.Signal{first, second}, passed)
 	}
+}
+
+func TestSignalsAreTimedBeforeTheyAreRelayed(t *testing.T) {
+	signals := make(chan os.Signal)
+	defer close(signals)
+	arrivals := timeArrivals(signals)
+	signals <- syscall.SIGINT
+	signals <- syscall.SIGCONT // taken only once the first has its time
+	between := time.Now()
+	signals <- syscall.SIGINT
+	first, _, second := <-arrivals, <-arrivals, <-arrivals
+	assert.False(t, first.at.After(between))
+	assert.False(t, second.at.Before(between))
 }
