@@ -11,9 +11,12 @@ const maxQuote = 400
 
 // A stack is a heading, then for each frame a function and below it its place.
 var (
-	stackHeading = regexp.MustCompile(`^goroutine \d+ .*\]:\s*$`)
-	framePlace   = regexp.MustCompile(`^\t.+\.(go|s):\d+( \+0x[0-9a-f]+)?\s*$`)
+	stackHeading  = regexp.MustCompile(`^goroutine \d+ .*\]:\s*$`)
+	frameFunction = regexp.MustCompile(`^(created by \S+( in goroutine \d+)?|\S+\(.*\))$`)
+	framePlace    = regexp.MustCompile(`^\t.+\.(go|s):\d+( \+0x[0-9a-f]+)?\s*$`)
 )
+
+var crashHeading = regexp.MustCompile(`^(panic|fatal error|SIG(QUIT|ABRT|SEGV|BUS|ILL)): `)
 
 // lastWords watches standard error for the first line of a Go crash, or
 // failing that, the last line that is no part of a goroutine's stack.
@@ -42,10 +45,10 @@ func (w *lastWords) Write(p []byte) (int, error) {
 func (w *lastWords) endLine() {
 	switch line := bytes.TrimSpace(w.line); {
 	case len(line) == 0, stackHeading.Match(w.line):
-	case framePlace.Match(w.line) && len(w.before) > 0:
+	case framePlace.Match(w.line) && frameFunction.Match(w.last):
 		w.last, w.before = w.before, w.last[:0]
 	default:
-		w.crashed = bytes.HasPrefix(line, []byte("panic: ")) || bytes.HasPrefix(line, []byte("fatal error: "))
+		w.crashed = crashHeading.Match(line)
 		w.last, w.before = append(w.before[:0], line...), w.last
 	}
 	w.line = w.line[:0]

@@ -14,7 +14,10 @@ func TestLastWordsLeaveOutStacks(t *testing.T) {
 		"the cause\n" + stack + "\n" + stack:          "the cause",
 		"earlier\n" + stack + "the cause":             "the cause",
 		"panic: the cause\n\n" + stack + "and more\n": "panic: the cause",
-		"cannot reach\n\thost:80\n":                   "host:80",
+		"starting\nbad config at\n\tconf.go:12\n":     "conf.go:12",
+		"SIGQUIT: quit\n" + stack + "gs     0x0\n":    "SIGQUIT: quit",
+		stack:                       "",
+		"cannot reach\n\thost:80\n": "host:80",
 	} {
 		var w lastWords
 		for i := range len(text) {
