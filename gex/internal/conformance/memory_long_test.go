@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -170,6 +171,28 @@ func TestACancelledLongMessageIsNotHandled(t *testing.T) {
 			require.Equal(r, -1, bytes.IndexByte(s.Bytes(), 0xFF), "the payload was read after SendLong returned")
 			require.Zero(r, r.a.memory().Segments)
 		})
+	})
+}
+
+// Cancelling takes the source away from a reverse get, which then fails as well.
+func TestACancelledLongMessageReportsItsContext(t *testing.T) {
+	const senders, size = 16, 16 << 10
+	runRig(t, rigConfig{Config: gex.Config{Long: "get"}}, func(r *rig) {
+		s, data := r.expose(senders*size), noise(1, size)
+		r.b.handle(func(context.Context, gex.Message[int]) error { return nil })
+		failures := make([]error, senders)
+		inParallel(senders, func(i int) {
+			for n := range scale(40, 2000) {
+				ctx, cancel := context.WithTimeout(r.ctx, time.Duration(n%40)*50*time.Microsecond)
+				err := r.a.note.SendLong(ctx, s.Ref().Slice(i*size, size), 0, data)
+				if cancel(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+					failures[i] = err
+				}
+			}
+		})
+		require.NoError(r, errors.Join(failures...))
+		require.NoError(r, r.quiesce())
+		require.Zero(r, r.a.memory().Segments)
 	})
 }
 

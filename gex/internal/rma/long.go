@@ -149,8 +149,8 @@ func (m *Memory) sendServed(ctx context.Context, l *Long, n *heldNotice, header 
 	}
 	why := poller.Reason{What: "room for a long message", Rank: n.to}
 	if err := m.e.Wait(ctx, &n.changed, why, n.ended.Load); err != nil {
+		n.decide(err) // first, or what the cancelling breaks could pass for the cause
 		cancel(err)
-		n.decide(err)
 	}
 	return n.route.NotSent(n.to, n.outcome())
 }
