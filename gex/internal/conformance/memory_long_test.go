@@ -179,7 +179,7 @@ func TestACancelledLongMessageReportsItsContext(t *testing.T) {
 	const senders, size = 16, 16 << 10
 	runRig(t, rigConfig{Config: gex.Config{Long: "get"}}, func(r *rig) {
 		s, data := r.expose(senders*size), noise(1, size)
-		r.b.handle(func(context.Context, gex.Message[int]) error { return nil })
+		r.b.handle(ignore[int])
 		failures := make([]error, senders)
 		inParallel(senders, func(i int) {
 			for n := range scale(40, 2000) {

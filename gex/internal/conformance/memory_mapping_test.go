@@ -69,7 +69,7 @@ func TestEachStepOfMappingCanFail(t *testing.T) {
 func TestFreeDiscardsDataWhileAPeerIsMappingIt(t *testing.T) {
 	onSharedMemory(t, func(t *testing.T) {
 		runRig(t, rigConfig{}, func(r *rig) {
-			require.NoError(r, r.a.Map(r.ctx, r.alloc(0).Ref()))
+			r.alloc(0) // mapping it brings up the rings
 			s, err := r.b.Alloc(8)
 			require.NoError(r, err)
 			offer := newGate()
