@@ -51,13 +51,15 @@ func parseFlags(args []string) (s settings, err error) {
 	flags.SetOutput(io.Discard)
 	flags.IntVar(&s.ranks, "n", 1, "")
 	flags.Func("transport", "", func(name string) error {
-		if s.transport = name; !slices.Contains([]string{"auto", "shm", "unix", "tcp"}, name) {
+		s.transport = name
+		if !slices.Contains([]string{"auto", "shm", "unix", "tcp"}, name) {
 			return errors.New("want auto, shm, unix or tcp")
 		}
 		return nil
 	})
 	flags.Func("timeout", "", func(text string) (err error) {
-		if s.timeout, err = time.ParseDuration(text); err != nil || s.timeout < 0 {
+		s.timeout, err = time.ParseDuration(text)
+		if err != nil || s.timeout < 0 {
 			return errors.New("want a duration with its unit, such as 30s or 5m")
 		}
 		return nil
@@ -72,7 +74,8 @@ func parseFlags(args []string) (s settings, err error) {
 	if s.ranks < 1 || s.ranks > launch.MaxRanks {
 		return s, fmt.Errorf("-n is %d: want 1 to %d ranks", s.ranks, launch.MaxRanks)
 	}
-	if s.command = flags.Args(); len(s.command) == 0 {
+	s.command = flags.Args()
+	if len(s.command) == 0 {
 		return s, errors.New("no program to run")
 	}
 	return s, nil

@@ -66,10 +66,12 @@ func newReport(s settings) (r *report, err error) {
 		return nil, nil
 	}
 	r = &report{settings: s, addr: "@gex-report-" + rand.Text(), began: time.Now(), words: map[source]word{}, stopPolling: func() {}}
-	if r.collector, err = probe.Collect(r.addr, r.takeLast); err != nil {
+	r.collector, err = probe.Collect(r.addr, r.takeLast)
+	if err != nil {
 		return nil, err
 	}
-	if r.file, err = os.Create(s.report); err != nil {
+	r.file, err = os.Create(s.report)
+	if err != nil {
 		r.collector.Close()
 		return nil, err
 	}

@@ -70,7 +70,8 @@ func (r requests) add(sig syscall.Signal, now time.Time) (_ syscall.Signal, fres
 	if repeated && now.Sub(last) <= echoTime {
 		return 0, false
 	}
-	if r[sig] = now; repeated && sig == syscall.SIGINT {
+	r[sig] = now
+	if repeated && sig == syscall.SIGINT {
 		return syscall.SIGKILL, true
 	}
 	return sig, true

@@ -48,7 +48,8 @@ func writeStacks(b *bytes.Buffer, j *probe.Job) {
 	ranks := map[int][]int{}
 	for rank := range j.View.Size {
 		if a := j.Answers[rank]; a != nil {
-			if ranks[a.Status.PID] = append(ranks[a.Status.PID], rank); len(ranks[a.Status.PID]) == 1 {
+			ranks[a.Status.PID] = append(ranks[a.Status.PID], rank)
+			if len(ranks[a.Status.PID]) == 1 {
 				pids = append(pids, a.Status.PID)
 			}
 		}

@@ -56,7 +56,8 @@ func parseFlags(args []string) (s settings, err error) {
 	s.timeout = probe.AnswerTime
 	for name, d := range map[string]*time.Duration{"watch": &s.watch, "timeout": &s.timeout} {
 		flags.Func(name, "", func(text string) (err error) {
-			if *d, err = time.ParseDuration(text); err != nil || *d <= 0 {
+			*d, err = time.ParseDuration(text)
+			if err != nil || *d <= 0 {
 				return errors.New("want a duration with its unit, such as 1s")
 			}
 			return nil
@@ -115,7 +116,8 @@ func (s settings) show(ctx context.Context, out io.Writer) error {
 		if _, err := out.Write(s.format(jobs, earlier)); err != nil {
 			return err
 		}
-		if earlier = jobs; s.watch == 0 && len(jobs) == 0 {
+		earlier = jobs
+		if s.watch == 0 && len(jobs) == 0 {
 			return s.noJob()
 		} else if s.watch == 0 {
 			return nil

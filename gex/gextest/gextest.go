@@ -79,7 +79,8 @@ func (j *job) context() (context.Context, context.CancelFunc) {
 	if t, ok := j.t.(interface{ Deadline() (time.Time, bool) }); ok {
 		if deadline, ok := t.Deadline(); ok {
 			left := time.Until(deadline)
-			if left -= min(left/2, 3*grace); limit <= 0 || left < limit {
+			left -= min(left/2, 3*grace)
+			if limit <= 0 || left < limit {
 				return context.WithTimeout(context.Background(), left)
 			}
 		}

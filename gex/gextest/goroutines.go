@@ -33,7 +33,8 @@ func (j *job) runGoroutines(ctx context.Context) error {
 	cfg.Size, cfg.Addr, cfg.Secret = j.size, addr, []byte(rand.Text())
 	runtimes := make([]*gex.Runtime, j.size)
 	for cfg.Rank = range runtimes {
-		if runtimes[cfg.Rank], err = j.newRuntime(cfg); err != nil {
+		runtimes[cfg.Rank], err = j.newRuntime(cfg)
+		if err != nil {
 			return err
 		}
 	}
@@ -99,10 +100,12 @@ func (j *job) runRank(ctx context.Context, rt *gex.Runtime, ended chan<- outcome
 		}
 		ended <- outcome{rt.Rank(), err}
 	}()
-	if err = j.body(ctx, rt); err != nil {
+	err = j.body(ctx, rt)
+	if err != nil {
 		return
 	}
-	if err = rt.Close(ctx); len(j.mortal) > 0 && isPeerError(err) {
+	err = rt.Close(ctx)
+	if len(j.mortal) > 0 && isPeerError(err) {
 		err = nil
 	}
 }

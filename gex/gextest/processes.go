@@ -39,7 +39,8 @@ var calls = struct {
 func nameCall(t testing.TB) string {
 	calls.Lock()
 	defer calls.Unlock()
-	if calls.of[t]++; calls.of[t] == 1 {
+	calls.of[t]++
+	if calls.of[t] == 1 {
 		t.Cleanup(func() {
 			calls.Lock()
 			defer calls.Unlock()
@@ -150,7 +151,8 @@ func (j *job) survey(ranks *launch.Job) (over bool, err error) {
 	over = true
 	for rank := range j.size {
 		if status, exited := ranks.Status(rank); !j.mayFail(rank) {
-			if over = over && exited; exited && status != 0 {
+			over = over && exited
+			if exited && status != 0 {
 				return over, fmt.Errorf("rank %d failed: see its output", rank)
 			}
 		}

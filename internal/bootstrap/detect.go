@@ -60,7 +60,8 @@ func detect(o Options, env environment) (*Job, error) {
 	}
 	if len(o.Secret) == 0 {
 		var err error
-		if j.credentials.Secret, err = env.secret(); err != nil {
+		j.credentials.Secret, err = env.secret()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -106,10 +107,12 @@ func (j *Job) findPlace(o Options, env environment) error {
 
 func (j *Job) adopt(l launcher, env environment) (err error) {
 	j.Launcher = l.name
-	if j.Rank, err = env.number(l.rank, l.mark); err != nil {
+	j.Rank, err = env.number(l.rank, l.mark)
+	if err != nil {
 		return err
 	}
-	if j.Size, err = env.number(l.size, l.mark); err != nil {
+	j.Size, err = env.number(l.size, l.mark)
+	if err != nil {
 		return err
 	}
 	if err := j.checkPlace(l.rank, l.size); err != nil {
@@ -143,7 +146,8 @@ func (j *Job) checkPlace(rankName, sizeName string) error {
 
 func (j *Job) findAddr(o Options, env environment) error {
 	name := "Config.Addr"
-	if j.addr = o.Addr; j.addr == "" {
+	j.addr = o.Addr
+	if j.addr == "" {
 		name, j.addr = "GEX_ADDR", strings.TrimSpace(env("GEX_ADDR"))
 	}
 	if j.addr == "" {

@@ -63,7 +63,8 @@ func (r *round) reach(ctx context.Context, addrs []string) (net.Conn, error) {
 				last = err
 			}
 			if auth.Final(err) {
-				if addrs = slices.DeleteFunc(addrs, func(a string) bool { return a == addr }); len(addrs) == 0 {
+				addrs = slices.DeleteFunc(addrs, func(a string) bool { return a == addr })
+				if len(addrs) == 0 {
 					return nil, fmt.Errorf("rank %d cannot join rank 0 at %s: %w", r.Rank, addr, err)
 				}
 			}
@@ -115,7 +116,8 @@ func (r *round) relay(ctx context.Context, n *node, network string) string {
 		_ = message{Seat: &seat{}}.write(conn)
 		seated := false
 		left := n.attend(ctx, conn, func(m message) *message {
-			if seated = true; m.Fault != nil {
+			seated = true
+			if m.Fault != nil {
 				n.report(m.Fault)
 			}
 			return nil

@@ -126,7 +126,8 @@ func (r *roll) enter(e *entry, conn net.Conn) (seat, *fault) {
 func (r *roll) countSeated() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.seated++; r.seated == r.Size-1 {
+	r.seated++
+	if r.seated == r.Size-1 {
 		close(r.full)
 	}
 }

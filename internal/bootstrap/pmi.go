@@ -80,7 +80,8 @@ func (p *pmi) key(piece int) string { return fmt.Sprintf("gex-%d-%d", p.broadcas
 func (p *pmi) putPieces(ctx context.Context, text string) error {
 	for i := 0; text != ""; i++ {
 		piece := text[:min(len(text), p.pieceSize)]
-		if text = text[len(piece):]; text != "" {
+		text = text[len(piece):]
+		if text != "" {
 			piece += continued
 		}
 		if _, err := p.call(ctx, fmt.Sprintf("put kvsname=%s key=%s value=%s", p.store, p.key(i), piece), "put_result"); err != nil {
@@ -178,7 +179,8 @@ func (p *pmi) exchange(ctx context.Context, request string) (string, error) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
 	var line []byte
-	if _, err = conn.Write([]byte(request)); err == nil {
+	_, err = conn.Write([]byte(request))
+	if err == nil {
 		line, err = bufio.NewReaderSize(conn, maxPMILine).ReadSlice('\n')
 	}
 	switch {

@@ -51,7 +51,8 @@ func (s *Stream) Write(p []byte) (int, error) {
 	if end > 0 {
 		s.emit(p[:end])
 	}
-	if s.held = append(s.held, p[end:]...); len(s.held) > maxHeld && !s.spillHeld() {
+	s.held = append(s.held, p[end:]...)
+	if len(s.held) > maxHeld && !s.spillHeld() {
 		s.emit(nil)
 	}
 	if s.Patience > 0 && end < len(p) {
@@ -94,7 +95,8 @@ func (s *Stream) Close() error {
 func (s *Stream) spillHeld() bool {
 	for _, dir := range []string{os.TempDir(), "/tmp"} {
 		if s.spill == nil {
-			if s.spill, _ = os.CreateTemp(dir, "gexrun-line-"); s.spill != nil {
+			s.spill, _ = os.CreateTemp(dir, "gexrun-line-")
+			if s.spill != nil {
 				os.Remove(s.spill.Name())
 			}
 		}

@@ -49,7 +49,8 @@ func (h *history) note(n notice.Notice) {
 	case notice.Started, notice.Left:
 		r.open = n.Kind == notice.Started
 	case notice.Aborted, notice.Lost:
-		if r.open = r.open && n.Kind == notice.Lost; r.troubled == 0 {
+		r.open = r.open && n.Kind == notice.Lost
+		if r.troubled == 0 {
 			r.troubled, r.trouble = h.clock, n
 		}
 	}

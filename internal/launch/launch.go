@@ -116,7 +116,8 @@ func (j *Job) run(started chan<- error) {
 }
 
 func (j *Job) startRanks() (err error) {
-	if j.addr, err = bootstrap.LocalAddr(); err != nil {
+	j.addr, err = bootstrap.LocalAddr()
+	if err != nil {
 		return err
 	}
 	pipe, err := notice.Describe(j.notices, noticeFD)

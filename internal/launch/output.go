@@ -21,7 +21,8 @@ func (j *Job) copyOutput(to io.Writer, from *os.File, observer io.Writer) {
 	write := func(chunk []byte) {
 		_, _ = observer.Write(chunk)
 		if failed == nil {
-			if _, failed = to.Write(chunk); failed != nil {
+			_, failed = to.Write(chunk)
+			if failed != nil {
 				j.failOutput(failed)
 			}
 		}
@@ -34,7 +35,8 @@ func (j *Job) copyOutput(to io.Writer, from *os.File, observer io.Writer) {
 	if raw, rawErr := from.SyscallConn(); rawErr == nil && errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = raw.Control(func(fd uintptr) {
 			for total := 0; total < maxPipe; total += n {
-				if n, _ = unix.Read(int(fd), buf); n <= 0 {
+				n, _ = unix.Read(int(fd), buf)
+				if n <= 0 {
 					return
 				}
 				write(buf[:n])

@@ -120,7 +120,8 @@ func (s *supervisor) end(reason error) {
 	if cause, _ := s.history.cause(); cause != nil {
 		reason = errors.Join(reason, cause)
 	}
-	if s.reason = reason; s.history.alive > 0 {
+	s.reason = reason
+	if s.history.alive > 0 {
 		if !s.termed.Load() { // many programs take a second one for an order to skip their clean-up
 			s.SignalAll(syscall.SIGTERM)
 		}

@@ -34,7 +34,8 @@ func pointerIn(t reflect.Type) (path string, found reflect.Type) {
 		return "[]" + path, found
 	case kind == reflect.Struct:
 		for i := range t.NumField() {
-			if path, found = pointerIn(t.Field(i).Type); found != nil {
+			path, found = pointerIn(t.Field(i).Type)
+			if found != nil {
 				return "." + t.Field(i).Name + path, found
 			}
 		}

@@ -111,7 +111,8 @@ func Serve(p Place, answer func(Question) Answer) (*Listener, error) {
 
 func ask(ctx context.Context, p Place, q Question) (a *Answer, err error) {
 	err = talk(ctx, p.Addr(), os.Geteuid(), func(conn net.Conn) (err error) {
-		if _, err = conn.Write([]byte{byte(q)}); err == nil {
+		_, err = conn.Write([]byte{byte(q)})
+		if err == nil {
 			a, err = readAnswer(conn)
 		}
 		return err

@@ -25,10 +25,12 @@ func allocateShared(size int, readOnly bool, faults Faults) (b backing, err erro
 		return b, err
 	}
 	b.file = os.NewFile(uintptr(fd), "gex-segment")
-	if err = faults.Do(StepSize, func() error { return unix.Ftruncate(fd, int64(size)) }); err != nil {
+	err = faults.Do(StepSize, func() error { return unix.Ftruncate(fd, int64(size)) })
+	if err != nil {
 		return b, err
 	}
-	if err = faults.Do(StepMap, func() error { return b.mmap(fd, size, readWrite, unix.MAP_SHARED) }); err != nil {
+	err = faults.Do(StepMap, func() error { return b.mmap(fd, size, readWrite, unix.MAP_SHARED) })
+	if err != nil {
 		return b, err
 	}
 	err = faults.Do(StepSeal, func() error { return seal(fd, readOnly) })

@@ -77,7 +77,8 @@ func (l *Layout) Move(ctx context.Context, mem []byte, local *gather.Cursor, acc
 			return err
 		}
 		if checked-local.Len() > streamedPiece && local.Len() > 0 {
-			if checked = local.Len(); ctx.Err() != nil {
+			checked = local.Len()
+			if ctx.Err() != nil {
 				return ctx.Err()
 			}
 		}

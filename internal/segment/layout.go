@@ -47,7 +47,8 @@ func (l *Layout) checkPieces() (total int, err error) {
 		if !fits(uint64(p.Offset), uint64(p.Len), l.Ref.Len) {
 			return 0, fmt.Errorf("%w: piece %d, of %d bytes at offset %d, does not fit in %v", errs.ErrOutOfRange, i, p.Len, p.Offset, l.Ref)
 		}
-		if total += p.Len; total > MaxSize {
+		total += p.Len
+		if total > MaxSize {
 			return 0, fmt.Errorf("%w: the pieces add up to more than %d bytes", errs.ErrOutOfRange, MaxSize)
 		}
 	}

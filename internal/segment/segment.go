@@ -103,7 +103,8 @@ func (s *Segment) TryPin(r Ref, access Access) bool {
 	if r.Tag&tagBadSlice != 0 || !fits(r.Off, r.Len, s.whole.Len) || access == Write && s.whole.Tag&tagReadOnly != 0 {
 		return false
 	}
-	if s.state.Add(onePin)&retired != 0 || s.live != nil && s.live.Load() != r.Key {
+	state := s.state.Add(onePin)
+	if state&retired != 0 || s.live != nil && s.live.Load() != r.Key {
 		s.Unpin()
 		return false
 	}
@@ -115,7 +116,8 @@ func (s *Segment) At(r Ref) []byte { return s.data[r.Off : r.Off+r.Len : r.Off+r
 
 // Unpin ends one access.
 func (s *Segment) Unpin() {
-	if s.state.Sub(onePin) == retired {
+	state := s.state.Sub(onePin)
+	if state == retired {
 		s.release()
 	}
 }
@@ -132,7 +134,8 @@ func (s *Segment) retire() {
 	if s.live == nil && !s.Exposed() {
 		s.backing.liveWord().Store(0)
 	}
-	if s.state.Add(retired) == retired {
+	state := s.state.Add(retired)
+	if state == retired {
 		s.release()
 	}
 }

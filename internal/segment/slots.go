@@ -36,7 +36,8 @@ func (t *slots) replace(slot int, s *Segment) {
 		t.array.Store(&grown)
 		all = grown
 	}
-	if old := all[slot].Swap(s); old != nil {
+	old := all[slot].Swap(s)
+	if old != nil {
 		old.retire()
 	}
 }

@@ -142,7 +142,8 @@ func (t *Table) Free(s *Segment) (ended bool, err error) {
 	if s.holds == 0 {
 		return false, fmt.Errorf("%w: segment %d has already been freed", errs.ErrStaleReference, s.whole.Slot())
 	}
-	if s.holds--; s.holds > 0 || t.closed {
+	s.holds--
+	if s.holds > 0 || t.closed {
 		return false, nil
 	}
 	if key := (exposure{unsafe.SliceData(s.data), len(s.data), s.whole.ReadOnly()}); t.exposed[key] == s {

@@ -44,7 +44,8 @@ func (c clause) predicate() string {
 	if len(c.ranks) > 1 {
 		text = c.verb.many + " " + ofEach.Replace(c.rest)
 	}
-	if text = Printable(text); c.least >= noticeable {
+	text = Printable(text)
+	if c.least >= noticeable {
 		text += " (" + Span(c.least) + ")"
 	}
 	return text

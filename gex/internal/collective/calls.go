@@ -49,7 +49,8 @@ func (t *Team) Tally(ctx context.Context, op Op, counts []uint64) error {
 // Broadcast copies the root's buf to every member's.
 func Broadcast[T any](ctx context.Context, t *Team, buf []T, root int) error {
 	var c call
-	if set(&c, OpBroadcast, len(buf), root, buf, buf); t.rank != root {
+	set(&c, OpBroadcast, len(buf), root, buf, buf)
+	if t.rank != root {
 		c.src = nil
 	}
 	return t.run(ctx, &c)
@@ -58,7 +59,8 @@ func Broadcast[T any](ctx context.Context, t *Team, buf []T, root int) error {
 // Gather puts every member's src in the root's dst.
 func Gather[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
 	var c call
-	if set(&c, OpGather, len(src), root, dst, src); t.rank == root {
+	set(&c, OpGather, len(src), root, dst, src)
+	if t.rank == root {
 		c.need("dst", len(dst), len(src)*t.Size())
 	} else {
 		c.dst = nil
@@ -69,7 +71,8 @@ func Gather[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
 // Scatter shares the root's src out among the members' dst.
 func Scatter[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
 	var c call
-	if set(&c, OpScatter, len(dst), root, dst, src); t.rank == root {
+	set(&c, OpScatter, len(dst), root, dst, src)
+	if t.rank == root {
 		c.need("src", len(src), len(dst)*t.Size())
 	} else {
 		c.src = nil
@@ -90,7 +93,8 @@ func AllToAll[T any](ctx context.Context, t *Team, dst, src []T) error {
 	var c call
 	set(&c, OpAllToAll, len(src)/t.Size(), 0, dst, src)
 	c.count = len(src)
-	if c.need("dst", len(dst), len(src)); len(src)%t.Size() != 0 {
+	c.need("dst", len(dst), len(src))
+	if len(src)%t.Size() != 0 {
 		c.refusal = fmt.Errorf("%w: len(src) is %d and must be a multiple of the team's size, %d", errs.ErrInvalid, len(src), t.Size())
 	}
 	return t.run(ctx, &c)
@@ -99,7 +103,8 @@ func AllToAll[T any](ctx context.Context, t *Team, dst, src []T) error {
 // Reduce combines the members' src into the root's dst.
 func Reduce[T any](ctx context.Context, t *Team, dst, src []T, operator Operator, root int) error {
 	var c call
-	if set(&c, OpReduce, len(src), root, dst, src); t.rank == root {
+	set(&c, OpReduce, len(src), root, dst, src)
+	if t.rank == root {
 		c.need("dst", len(dst), len(src))
 	} else {
 		c.dst = nil

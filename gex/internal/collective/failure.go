@@ -146,7 +146,8 @@ func (t *Team) Break(cause error) {
 // lost rank, but our neighbours may think that it had done its part and wait for
 // us, or hear first that we left because of it; so they are told.
 func (t *Team) report(f *fault) error {
-	if down := f.untold.Swap(nil); down != nil {
+	down := f.untold.Swap(nil)
+	if down != nil {
 		record := t.notice(f.from, down)
 		for _, s := range t.steps {
 			if s.Send {

@@ -199,7 +199,8 @@ func (n *Node) Receive(from int, record []byte) error {
 	if t == nil {
 		var freed *grave
 		var err error
-		if t, freed, err = n.hold(from, h); t == nil {
+		t, freed, err = n.hold(from, h)
+		if t == nil {
 			if h.kind() == kindAsk {
 				n.answer(from, h, nil, freed)
 			}
@@ -214,7 +215,8 @@ func (n *Node) Receive(from int, record []byte) error {
 func (n *Node) hold(from int, h header) (t *Team, freed *grave, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if t = n.find(h.team()); t != nil {
+	t = n.find(h.team())
+	if t != nil {
 		return t, nil, nil
 	}
 	if at := slices.IndexFunc(n.freed, func(g grave) bool { return g.id == h.team() }); at >= 0 {

@@ -65,7 +65,8 @@ func (o *opening) prepare(t *Team, steps []schedule.Step) {
 // OpenDirectly has a small team open its collectives in one round, at the price
 // of a link between every two members. All call it, before any collective.
 func (t *Team) OpenDirectly() {
-	if t.direct = t.Size() > 2 && t.Size() <= schedule.MaxDirect; t.direct {
+	t.direct = t.Size() > 2 && t.Size() <= schedule.MaxDirect
+	if t.direct {
 		t.prepare(t, schedule.DirectOpening(t.Size(), t.rank))
 	}
 }
@@ -118,7 +119,8 @@ func (t *Team) swap(s *step) (header, error) {
 }
 
 func (t *Team) await(s *step) (header, error) {
-	if t.peer, t.mailbox = s.job, nil; s.mailbox != nil && t.record.kind() == kindOpening {
+	t.peer, t.mailbox = s.job, nil
+	if s.mailbox != nil && t.record.kind() == kindOpening {
 		t.mailbox = s.mailbox
 		s.mailbox.Doze(t.number)
 	}
@@ -170,7 +172,8 @@ func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err err
 			return false, t.blame(step.Peer, "a summary of the wrong length")
 		}
 	}
-	if agreed = t.record.flag() == 0; agreed && reduces && t.direct && len(c.src) > 0 {
+	agreed = t.record.flag() == 0
+	if agreed && reduces && t.direct && len(c.src) > 0 {
 		t.mover.load(&c.stage)
 		t.mover.bufs[schedule.Tmp] = t.record.body()
 		t.mover.plan.Fold(len(c.src) / c.width)

@@ -60,7 +60,8 @@ func (p *port) Busy(peer int) bool {
 
 func (p *port) finish(finished *atomic.Bool) {
 	finished.Store(true)
-	if p.open.Dec() == 0 {
+	open := p.open.Dec()
+	if open == 0 {
 		p.Wake()
 	}
 }
@@ -161,7 +162,8 @@ type sink struct {
 }
 
 func (s *sink) Acquire() gather.Walker {
-	if s.mu.Lock(); s.cancelled {
+	s.mu.Lock()
+	if s.cancelled {
 		return nil
 	}
 	return &s.cursor
@@ -173,7 +175,8 @@ func (s *sink) Done(err error) {
 	if err != nil {
 		return
 	}
-	if s.missing -= s.size; s.missing == 0 {
+	s.missing -= s.size
+	if s.missing == 0 {
 		s.port.forget(s.receipt)
 		s.port.finish(&s.finished)
 	}

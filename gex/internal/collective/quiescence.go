@@ -25,7 +25,8 @@ func (t *Team) Quiescence(closing bool) func(context.Context, []uint64) error {
 		if err := t.Tally(ctx, op, sums); err != nil {
 			return err
 		}
-		if copy(counts, sums); closing {
+		copy(counts, sums)
+		if closing {
 			counts[quiesce.Pending] += sums[len(counts)]
 		}
 		return nil

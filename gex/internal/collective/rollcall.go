@@ -57,7 +57,8 @@ const (
 )
 
 func (w *watch) stop() {
-	if w.stopped = true; w.timer != nil {
+	w.stopped = true
+	if w.timer != nil {
 		w.timer.Stop()
 	}
 }
@@ -73,7 +74,8 @@ func (t *Team) keepWatch(ctx context.Context) {
 func (t *Team) rewatch(deadline time.Time) {
 	w := &t.watch
 	var due time.Duration
-	if w.deadline = deadline; !deadline.IsZero() {
+	w.deadline = deadline
+	if !deadline.IsZero() {
 		due = deadline.Sub(t.node.epoch)
 	}
 	t.mu.Lock()
@@ -90,7 +92,8 @@ func (t *Team) rewatch(deadline time.Time) {
 func (t *Team) setTimerLocked() (near bool) {
 	w := &t.watch
 	delay := slowestTick
-	if w.next = w.due.Load(); w.next != 0 {
+	w.next = w.due.Load()
+	if w.next != 0 {
 		left := w.next - time.Since(t.node.epoch)
 		delay, near = max(time.Millisecond, min(delay, left/4)), left < rollCallLead
 	}
@@ -121,7 +124,8 @@ func (t *Team) lookRound() (number uint64, whom []int) {
 	w.armed.Store(false)
 	p := t.state()
 	moved := p.number() != w.seen
-	if w.seen = p.number(); w.stopped || !moved && !p.running() {
+	w.seen = p.number()
+	if w.stopped || !moved && !p.running() {
 		return 0, nil
 	}
 	near := t.setTimerLocked()
@@ -152,7 +156,8 @@ func (n *Node) answer(to int, question header, t *Team, g *grave) {
 	var entered uint64
 	if t != nil {
 		p := t.state()
-		if entered = p.number(); p&suspendedBit != 0 {
+		entered = p.number()
+		if p&suspendedBit != 0 {
 			entered--
 		}
 	} else if g != nil {

@@ -31,7 +31,8 @@ func (t *Team) UseMailboxes() {
 func (t *Team) findMailboxes() {
 	for i := range t.steps {
 		if s := &t.steps[i]; s.mailbox == nil {
-			if s.mailbox = t.node.net.Mailbox(s.job); s.mailbox != nil && s.Merge != schedule.None {
+			s.mailbox = t.node.net.Mailbox(s.job)
+			if s.mailbox != nil && s.Merge != schedule.None {
 				s.mailbox.Open()
 			}
 		}

@@ -205,7 +205,8 @@ func (t *Team) perform(c *call) error {
 	case err != nil:
 	case !agreed:
 		var verdict error
-		if verdict, err = t.explain(signature, c); err == nil {
+		verdict, err = t.explain(signature, c)
+		if err == nil {
 			return verdict
 		}
 	case rides:
@@ -219,7 +220,8 @@ func (t *Team) perform(c *call) error {
 	if err == nil {
 		return nil
 	}
-	if err = t.giveUp(err); c.refusal != nil {
+	err = t.giveUp(err)
+	if c.refusal != nil {
 		return fmt.Errorf("%w; also, %w", c.refusal, err)
 	}
 	return err

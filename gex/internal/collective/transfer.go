@@ -98,7 +98,8 @@ func (m *mover) bytes(s schedule.Span) []byte {
 }
 
 func (m *mover) Reserve(n int) {
-	if n *= m.plan.Width; len(m.scratch) < n {
+	n *= m.plan.Width
+	if len(m.scratch) < n {
 		m.scratch = plain.SliceBytes(make([]uint64, (n+7)/8))
 	}
 	m.bufs[schedule.Tmp] = m.scratch
@@ -153,7 +154,8 @@ func (m *mover) Wait() {
 		m.err = m.team.ctx.Err()
 	}
 	for m.err == nil {
-		if m.match(); m.err != nil || len(m.waiting) == 0 && m.team.port.Settled() {
+		m.match()
+		if m.err != nil || len(m.waiting) == 0 && m.team.port.Settled() {
 			break
 		}
 		// A peer's notes come before its departure, so look for them afterwards.
@@ -201,7 +203,8 @@ func (m *mover) take(k key, into []byte) (found, fits bool) {
 	}
 	body := m.notes[at].body
 	copy(into, body)
-	if m.notes = slices.Delete(m.notes, at, at+1); len(m.spare) < 16 {
+	m.notes = slices.Delete(m.notes, at, at+1)
+	if len(m.spare) < 16 {
 		m.spare = append(m.spare, body)
 	}
 	return true, len(body) == len(into)

@@ -28,7 +28,8 @@ func varying[T any](ctx context.Context, t *Team, c *call, op, shape Op, root in
 	c.rest = func() error {
 		lengths, room := make([]int, len(learnt)), maxVarying/int64(max(1, plain.Size[T]()))
 		for r, n := range learnt {
-			if room -= n; n < 0 || room < 0 {
+			room -= n
+			if n < 0 || room < 0 {
 				return fmt.Errorf("%w: the parts come to more than %d GiB", errs.ErrTooLarge, maxVarying>>30)
 			}
 			lengths[r] = int(n)

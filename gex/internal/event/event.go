@@ -42,7 +42,8 @@ func (g *Group) Done() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.done == nil {
-		if g.done = make(chan struct{}); g.pending.Load() == 0 {
+		g.done = make(chan struct{})
+		if g.pending.Load() == 0 {
 			close(g.done)
 		}
 	}
@@ -62,7 +63,9 @@ func (g *Group) Err() error {
 func (g *Group) Add(rank *engine.Engine) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.engine = rank; g.pending.Inc() == 1 {
+	g.engine = rank
+	pending := g.pending.Inc()
+	if pending == 1 {
 		g.done = nil
 	}
 	if g.seen {
@@ -77,7 +80,8 @@ func (g *Group) Complete(r completion.Result) {
 	if g.err == nil {
 		g.err = r.Err
 	}
-	if g.pending.Dec() == 0 {
+	pending := g.pending.Dec()
+	if pending == 0 {
 		if g.done != nil {
 			close(g.done)
 		}

@@ -51,10 +51,12 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, wat
 				t.Core.Break(ctx.Err())
 			}
 			s.runner.CompareAndSwap(cpu.Goroutine(), 0)
-			if s.pending.Dec() == 0 {
+			pending := s.pending.Dec()
+			if pending == 0 {
 				s.drained.Wake()
 			}
-			if e.Completions.Tell(err, watchers...); err != nil && len(watchers) == 0 {
+			e.Completions.Tell(err, watchers...)
+			if err != nil && len(watchers) == 0 {
 				e.Report(err)
 			}
 			if previous != nil {
@@ -62,7 +64,8 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, wat
 			}
 			close(finished)
 		}()
-		if err = errs.Failed("Start", awaitTurn(ctx, previous)); err == nil {
+		err = errs.Failed("Start", awaitTurn(ctx, previous))
+		if err == nil {
 			s.runner.Store(cpu.Goroutine())
 			err = f(ctx)
 		}

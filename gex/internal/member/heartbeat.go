@@ -17,7 +17,8 @@ func (m *Member) beat() {
 	m.lastBeat = time.Now()
 	var contacts, silent []int
 	m.network.Contacts(func(rank int, heard bool) {
-		if m.misses[rank]++; heard {
+		m.misses[rank]++
+		if heard {
 			m.misses[rank] = 0
 		}
 		// The extra beat covers the gap between a peer's last ping and its pause.

@@ -50,7 +50,8 @@ const maxQuick = 64 << 10
 func (m *Memory) Copy(ctx context.Context, r segment.Ref, local []byte, access segment.Access) error {
 	if r.Len == uint64(len(local)) && len(local) <= maxQuick {
 		if s := m.quick(ctx, r, access); s != nil {
-			if race.Release(); access == segment.Write {
+			race.Release()
+			if access == segment.Write {
 				copy(s.At(r), local)
 			} else {
 				copy(local, s.At(r))
@@ -110,7 +111,8 @@ func (m *Memory) Start(ctx context.Context, t *Transfer, watchers []completion.W
 	}
 	// Without a watcher, the caller has no other way to learn when its source is free.
 	waits := t.Access == segment.Write && len(watchers) == 0 && o.copy == nil
-	if o.start(t, watchers); waits {
+	o.start(t, watchers)
+	if waits {
 		return o.wait(ctx, &o.free)
 	}
 	return nil

@@ -24,7 +24,8 @@ func (m *Memory) Apply(ctx context.Context, r segment.Ref, a segment.Atomic) (ui
 			old, applied = a.Apply(s.At(r))
 			race.Acquire()
 		}
-		if s.Unpin(); applied {
+		s.Unpin()
+		if applied {
 			m.count.directAtomics.Inc()
 			return old, nil
 		}
@@ -91,7 +92,8 @@ func apply(s *segment.Segment, word []byte, r segment.Ref, a segment.Atomic) (ui
 	race.Release()
 	old, aligned := a.Apply(word)
 	race.Acquire()
-	if s.Unpin(); !aligned {
+	s.Unpin()
+	if !aligned {
 		return 0, r.Misaligned()
 	}
 	return old, nil

@@ -36,7 +36,8 @@ func (o *op) startGet(t *Transfer, guard *guard, watchers []completion.Watcher) 
 	o.m.count.sentBytes.Add(uint64(size))
 	g := &get{size: size, missing: size, first: [1]gather.Cursor{t.Local}, guard: guard}
 	g.marks, o.get = g.first[:], g
-	if o.sending = len(t.Remote.Pieces) > 0; o.sending {
+	o.sending = len(t.Remote.Pieces) > 0
+	if o.sending {
 		defer o.stopSending(nil, nil)
 	}
 	o.begin(watchers)
@@ -50,7 +51,8 @@ func (o *op) startGet(t *Transfer, guard *guard, watchers []completion.Watcher) 
 		if o.post(kindGet, q.append(head[:0]), pieces) != nil {
 			return
 		}
-		if q.offset += n; q.offset == size {
+		q.offset += n
+		if q.offset == size {
 			return
 		}
 	}
@@ -80,7 +82,8 @@ func (o *op) account(n uint64, cause error) bool {
 		return false
 	}
 	o.noteLocked(cause, nil)
-	if g.missing -= int(n); g.missing == 0 {
+	g.missing -= int(n)
+	if g.missing == 0 {
 		o.answeredAndUnlock()
 	} else {
 		o.mu.Unlock()

@@ -33,7 +33,8 @@ func (o *op) startPull(dst segment.Ref, source []byte, shared segment.Ref, decid
 		cancel(cause)
 		decide(cause)
 	}
-	if o.begin(nil); err != nil {
+	o.begin(nil)
+	if err != nil {
 		o.giveUp(err, errs.NotSent)
 		return cancel
 	}
@@ -109,7 +110,8 @@ func (m *Memory) pull(p pull, done func(error)) {
 	}
 	t := Transfer{Remote: segment.Whole(p.src), Local: gather.Slice(mem), Access: segment.Read}
 	copied, err := m.moveDirect(m.e.Context, &t)
-	if s.Unpin(); copied {
+	s.Unpin()
+	if copied {
 		done(err)
 		return
 	}

@@ -79,7 +79,8 @@ func (m *Memory) mapSoon(r segment.Ref) {
 		p.forgetFailuresLocked()
 	}
 	_, tried := p.attempts[r.Key]
-	if tried = tried || len(p.attempts) >= maxAttempts; !tried {
+	tried = tried || len(p.attempts) >= maxAttempts
+	if !tried {
 		if p.attempts == nil {
 			p.attempts = map[uint64]bool{}
 		}
@@ -97,7 +98,8 @@ func (m *Memory) attempt(p *peer, r segment.Ref) {
 	p.fetching.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.attempts[r.Key] = true; err == nil {
+	p.attempts[r.Key] = true
+	if err == nil {
 		delete(p.attempts, r.Key)
 	}
 }
@@ -114,7 +116,11 @@ func (m *Memory) retry() {
 		p.mu.Lock()
 		p.forgetFailuresLocked()
 		p.mu.Unlock()
-		if m.e.Settings.Transport == mesh.Auto && m.e.State(rank).Transport == mesh.Unix && m.e.Down(rank) == nil && !p.upgrading.Swap(true) {
+		if m.e.Settings.Transport != mesh.Auto || m.e.State(rank).Transport != mesh.Unix || m.e.Down(rank) != nil {
+			continue
+		}
+		underWay := p.upgrading.Swap(true)
+		if !underWay {
 			m.spawn(func() {
 				defer p.upgrading.Store(false)
 				if err := m.e.Mesh.Upgrade(m.e.Context, rank); err != nil {
@@ -144,16 +150,18 @@ func (m *Memory) attach(ctx context.Context, r segment.Ref) error {
 func (m *Memory) fetch(ctx context.Context, r segment.Ref) (whole segment.Ref, file *os.File, err error) {
 	faults := segment.Faults(m.fault)
 	var c *net.UnixConn
-	if err = faults.Do(stepAsk, func() (err error) {
+	err = faults.Do(stepAsk, func() (err error) {
 		c, err = m.e.Mesh.Open(ctx, int(r.Rank), service)
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return whole, nil, err
 	}
 	defer c.Close()
 	defer context.AfterFunc(ctx, func() { c.Close() })()
 	err = faults.Do(stepReceive, func() error {
-		if whole, err = askFor(c, r); err == nil {
+		whole, err = askFor(c, r)
+		if err == nil {
 			file, err = mesh.ReceiveFile(c)
 		}
 		return err
@@ -207,7 +215,8 @@ func (m *Memory) handOut(rank int, c *net.UnixConn) {
 }
 
 func (m *Memory) share(r segment.Ref) (s *segment.Segment, file *os.File, err error) {
-	if s = m.table.Find(r); s == nil || !m.owns(r) {
+	s = m.table.Find(r)
+	if s == nil || !m.owns(r) {
 		return nil, nil, r.Stale()
 	}
 	err = segment.Faults(m.fault).Do(stepOffer, func() (err error) {

@@ -77,7 +77,8 @@ type heldNotice struct {
 }
 
 func (n *heldNotice) hold(ctx context.Context, header []byte, r segment.Ref) (err error) {
-	if n.prepared, err = n.prepare(ctx, header, r, 0); err != nil {
+	n.prepared, err = n.prepare(ctx, header, r, 0)
+	if err != nil {
 		return err
 	}
 	n.mu.Lock()
@@ -99,15 +100,19 @@ func (n *heldNotice) decide(cause error) {
 // releaseIf unlocks first, because Commit can run other messages' decide.
 func (n *heldNotice) releaseIf(ready bool) {
 	cause := n.cause
-	if n.mu.Unlock(); !ready {
+	n.mu.Unlock()
+	if !ready {
 		return
 	}
 	if cause != nil {
 		n.prepared.Cancel()
-	} else if cause = n.prepared.Commit(segment.RefSize, xmit.Now); cause != nil {
-		n.mu.Lock()
-		n.cause = cause
-		n.mu.Unlock()
+	} else {
+		cause = n.prepared.Commit(segment.RefSize, xmit.Now)
+		if cause != nil {
+			n.mu.Lock()
+			n.cause = cause
+			n.mu.Unlock()
+		}
 	}
 	if cause != nil && !n.heard {
 		n.route.Engine.Report(n.route.NotSent(n.to, cause))

@@ -130,7 +130,8 @@ func (o *op) stopSending(cause error, fate func(error) error) {
 	o.noteLocked(cause, fate)
 	last := o.answered
 	o.mu.Unlock()
-	if o.free.Store(true); last {
+	o.free.Store(true)
+	if last {
 		o.end()
 	} else {
 		o.changed.Wake()

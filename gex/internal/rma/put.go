@@ -43,7 +43,8 @@ func (o *op) startPut(t *Transfer, pair *xmit.Pair, watchers []completion.Watche
 	p.transfer = xmit.Transfer{Source: &p.source, Size: size, Framer: p}
 	o.put, o.sending = p, true
 	o.begin(watchers)
-	if p.request.id = o.id; pair != nil {
+	p.request.id = o.id
+	if pair != nil {
 		pair.Start(&p.transfer, xmit.Now)
 	} else {
 		o.m.e.Peer(o.rank).Start(&p.transfer, xmit.Now)
@@ -109,7 +110,8 @@ func (m *Memory) beginPut(from int, h wire.Head, body []byte, n int) (engine.Sin
 	}
 	var mem []byte
 	s.from, s.n = from, n
-	if s.segment, mem, s.err = m.table.Pin(q.layout.Ref, segment.Write); s.err == nil {
+	s.segment, mem, s.err = m.table.Pin(q.layout.Ref, segment.Write)
+	if s.err == nil {
 		s.segment.Unpin()
 		s.walker = q.layout.Walk(mem)
 		s.walker.Cursor.Skip(q.offset)

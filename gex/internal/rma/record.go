@@ -75,7 +75,8 @@ func (q *request) parse(h wire.Head, body []byte) (total int, err error) {
 		pieces = append(pieces, segment.Piece{Offset: word(i), Len: word(i + 1)})
 	}
 	*q = request{completion.ID(word(0)), word(1), word(2), segment.Layout{Ref: refAt(body, 6), Block: word(3), Stride: word(4), Count: word(5), Pieces: pieces}}
-	if total, err = q.layout.Check(); err != nil || uint(q.size) > segment.MaxSize || uint(q.offset) > segment.MaxSize {
+	total, err = q.layout.Check()
+	if err != nil || uint(q.size) > segment.MaxSize || uint(q.offset) > segment.MaxSize {
 		return 0, wire.Malformed(h, "its layout is impossible")
 	}
 	return total, nil
@@ -131,7 +132,8 @@ func inline(size int, begin engine.BulkFunc) engine.RecordFunc {
 func (m *Memory) answer(to int, id completion.ID, value uint64, err error, mode xmit.Mode) {
 	var words [2 * 8]byte
 	var cause []byte
-	if m.count.answered(err); err != nil {
+	m.count.answered(err)
+	if err != nil {
 		cause = errs.Append(nil, err)
 	}
 	_ = m.e.Peer(to).Post(wire.NewHead(kindAnswer, 0), wire.AppendWords(words[:0], uint64(id), value), cause, mode) // a dead peer needs none

@@ -64,7 +64,8 @@ func (r *reply) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
 
 // Done implements xmit.Framer.
 func (r *reply) Done(framed int, err error) {
-	if r.unpin(); err != nil {
+	r.unpin()
+	if err != nil {
 		r.m.answer(r.to, r.id, uint64(r.transfer.Size-framed), err, xmit.Now)
 	} else {
 		r.m.count.served.Inc()
@@ -78,7 +79,8 @@ func (r *reply) cancel(cause error) {
 }
 
 func (r *reply) unpin() {
-	if r.unpinned.Swap(true) {
+	already := r.unpinned.Swap(true)
+	if already {
 		return
 	}
 	r.segment.Unpin()

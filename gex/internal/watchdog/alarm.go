@@ -64,7 +64,8 @@ func (w *Watchdog) patrol() {
 	standing := map[string]bool{}
 	for _, work := range own.Work {
 		if work.For >= w.patience {
-			if standing[work.What] = w.alarms.standing[work.What]; !standing[work.What] && own.Stuck(work, w.patience) {
+			standing[work.What] = w.alarms.standing[work.What]
+			if !standing[work.What] && own.Stuck(work, w.patience) {
 				standing[work.What] = true
 				w.raise(fmt.Sprintf("rank %d has been in %s for %s, which must not wait; gexstat -stacks shows where", e.Rank, work.What, status.Span(work.For)))
 			}
@@ -78,7 +79,8 @@ func (w *Watchdog) patrol() {
 		if wait.For < w.patience {
 			continue
 		}
-		if standing[key] = w.alarms.standing[key]; !standing[key] {
+		standing[key] = w.alarms.standing[key]
+		if !standing[key] {
 			if account := w.judge(view, own, wait); account != "" {
 				standing[key] = true
 				w.raise(account)

@@ -27,7 +27,8 @@ type stint[T comparable] struct {
 }
 
 func (s *stint[T]) see(value T, now time.Duration) (changed bool) {
-	if changed = value != s.value; changed {
+	changed = value != s.value
+	if changed {
 		s.value, s.since = value, now
 	}
 	return changed
@@ -121,7 +122,8 @@ func (s *sampler) lookLocked(now time.Duration) (moved bool) {
 		moved = s.endpoints[e].see(occupant{h, running, e.Position()}, now) || moved
 	}
 	unfinished, ever := s.engine.Callbacks()
-	if moved = s.callback.see(callback{unfinished > 0, ever - unfinished}, now) || moved; moved {
+	moved = s.callback.see(callback{unfinished > 0, ever - unfinished}, now) || moved
+	if moved {
 		s.moved = now
 	}
 	return moved
@@ -149,7 +151,8 @@ func (s *sampler) sampleProgress() time.Duration {
 		s.moved = now
 	}
 	if computing := cpu-s.cpu.value >= computeTime; computing || now-s.cpu.since >= computeWindow {
-		if s.cpu = (stint[time.Duration]{cpu, now}); computing {
+		s.cpu = (stint[time.Duration]{cpu, now})
+		if computing {
 			s.computed = now
 		}
 	}

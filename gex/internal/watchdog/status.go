@@ -110,8 +110,11 @@ func (w *Watchdog) waits(teams []collective.Status) (waits []status.Wait) {
 				continue
 			}
 			wait.What, wait.Link, wait.Team = "in "+collectiveName(teams[i]), "for", team.ID()
-		} else if wait.On = w.awaited(p.Reason); p.Rank < 0 && p.Detail != nil {
-			wait.Link = "" // the detail says it all
+		} else {
+			wait.On = w.awaited(p.Reason)
+			if p.Rank < 0 && p.Detail != nil {
+				wait.Link = "" // the detail says it all
+			}
 		}
 		index[key], waits = len(waits), append(waits, wait)
 	}

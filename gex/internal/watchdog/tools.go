@@ -75,7 +75,8 @@ func (w *Watchdog) handIn(failure error) {
 		return
 	}
 	a := w.answer(w.job, probe.ForStats)
-	if a.Status.Phase = status.Closed; failure != nil {
+	a.Status.Phase = status.Closed
+	if failure != nil {
 		a.Status.Phase, a.Status.Failure = status.Failed, failure.Error()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), handInTime)

@@ -66,7 +66,8 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 	if e.Job.Launcher == "gexrun" {
 		w.reportTo = os.Getenv(probe.ReportVariable)
 	}
-	if w.round = slowestRound; patience > 0 {
+	w.round = slowestRound
+	if patience > 0 {
 		w.round = min(w.round, patience/8)
 	}
 	w.sampler.init(e, teams, w.round+min(max(patience/2, 100*time.Millisecond), 2*time.Second))
@@ -97,7 +98,8 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 // Join joins the engine under watch. If the ranks do not meet, nothing is left running.
 func (w *Watchdog) Join(ctx context.Context) error {
 	w.lifecycle.Lock()
-	if w.joins++; w.halt == nil && !w.over {
+	w.joins++
+	if w.halt == nil && !w.over {
 		w.start()
 	}
 	w.lifecycle.Unlock()
@@ -106,7 +108,8 @@ func (w *Watchdog) Join(ctx context.Context) error {
 
 	w.lifecycle.Lock()
 	defer w.lifecycle.Unlock()
-	if w.joins--; w.joins == 0 && !w.engine.Started() {
+	w.joins--
+	if w.joins == 0 && !w.engine.Started() {
 		w.stop(err)
 	}
 	return err

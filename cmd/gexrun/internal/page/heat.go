@@ -60,7 +60,8 @@ func newHeatMap(title, note string, ranks int, between func(from, to int) uint64
 	}
 	var least, most uint64
 	for _, n := range sums {
-		if most = max(most, n); n > 0 && (least == 0 || n < least) {
+		most = max(most, n)
+		if n > 0 && (least == 0 || n < least) {
 			least = n
 		}
 	}

@@ -171,7 +171,8 @@ func handlers(ranks []Rank) []*handler {
 			h.Received.Messages += s.Received.Messages
 			h.Received.Bytes += s.Received.Bytes
 			h.Failures += s.Failures
-			if h.Time += s.Time; s.Time > h.most {
+			h.Time += s.Time
+			if s.Time > h.most {
 				h.busiest, h.most = rank, s.Time
 			}
 		}
