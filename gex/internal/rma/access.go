@@ -43,13 +43,13 @@ func (t *Transfer) check() error {
 	return nil
 }
 
-// maxQuick is the size beyond which a copy dwarfs the general path.
-const maxQuick = 64 << 10
+// maxFastCopy is the size beyond which a copy dwarfs the general path.
+const maxFastCopy = 64 << 10
 
 // Copy is Do for one range and one slice.
 func (m *Memory) Copy(ctx context.Context, r segment.Ref, local []byte, access segment.Access) error {
-	if r.Len == uint64(len(local)) && len(local) <= maxQuick {
-		if s := m.quick(ctx, r, access); s != nil {
+	if r.Len == uint64(len(local)) && len(local) <= maxFastCopy {
+		if s := m.tryPinMapped(ctx, r, access); s != nil {
 			race.Release()
 			if access == segment.Write {
 				copy(s.At(r), local)
@@ -86,7 +86,7 @@ func (m *Memory) Do(ctx context.Context, t *Transfer) error {
 	return o.wait(ctx, &o.ended)
 }
 
-// Start begins t. Every watcher hears once, whatever it returns.
+// Start begins t. Every watcher is told exactly once, even if Start returns an error.
 func (m *Memory) Start(ctx context.Context, t *Transfer, watchers []completion.Watcher) error {
 	err := t.check()
 	if err == nil {
@@ -100,10 +100,10 @@ func (m *Memory) Start(ctx context.Context, t *Transfer, watchers []completion.W
 	}
 	o := m.newOp(t.verb(), t.Remote.Ref.Rank)
 	if t.Access == segment.Read {
-		o.heard.Store(len(watchers) > 0)
+		o.observed.Store(len(watchers) > 0)
 		err = o.admit(ctx, 0)
 	} else {
-		o.heard.Store(watches(watchers, completion.Remote))
+		o.observed.Store(watches(watchers, completion.Remote))
 		err = o.admitSource(ctx, t)
 	}
 	if err != nil {

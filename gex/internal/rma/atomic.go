@@ -16,7 +16,7 @@ const anAtomic = "an atomic"
 
 // Apply performs a on the word that r names, and returns the bits it held before.
 func (m *Memory) Apply(ctx context.Context, r segment.Ref, a segment.Atomic) (uint64, error) {
-	if s := m.quick(ctx, r, a.Access()); s != nil {
+	if s := m.tryPinMapped(ctx, r, a.Access()); s != nil {
 		var old uint64
 		applied := a.Exists(r.Len)
 		if applied {
@@ -72,7 +72,7 @@ func (m *Memory) StartApply(ctx context.Context, r segment.Ref, a segment.Atomic
 		return m.tell(anAtomic, errs.NotSent(err), watchers)
 	}
 	o.result = old
-	o.heard.Store(len(watchers) > 0)
+	o.observed.Store(len(watchers) > 0)
 	o.startAtomic(r, a, watchers)
 	return nil
 }

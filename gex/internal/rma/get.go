@@ -84,7 +84,7 @@ func (o *op) account(n uint64, cause error) bool {
 	o.noteLocked(cause, nil)
 	g.missing -= int(n)
 	if g.missing == 0 {
-		o.answeredAndUnlock()
+		o.markAnsweredAndUnlock()
 	} else {
 		o.mu.Unlock()
 	}

@@ -45,14 +45,14 @@ func (o *op) startPull(dst segment.Ref, source []byte, shared segment.Ref, decid
 	return cancel
 }
 
-// getter runs the reverse gets that peers ask for, in turn and off the reader.
-// Each peer has a bounded number in flight, and a queue of its own, so that a
-// stalled one holds up nobody else.
+// getter runs the reverse gets that peers ask for, in turn, on a goroutine other
+// than the one that reads the link. Each peer has a bounded number in flight, and
+// a queue of its own, so that a stalled one holds up nobody else.
 type getter struct {
 	mu       sync.Mutex
 	queue    fifo.Queue[pull]
 	inFlight int
-	running  bool // its goroutine
+	running  bool // whether a goroutine is in runGetter
 	peak     int
 }
 

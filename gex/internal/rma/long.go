@@ -16,16 +16,20 @@ import (
 type strategy int
 
 const (
-	// ordered: the payload goes in the pair's queue, with the header or just ahead of it.
+	// With ordered, the payload goes through the pair's queue, in the same record as
+	// the header or just ahead of it.
 	ordered strategy = iota
-	// putFirst: a put, by stores or over all lanes; the header follows its answer.
+	// With putFirst, the payload is an ordinary put, made by stores or over all
+	// lanes. The header is sent once the put has completed.
 	putFirst
-	// reverseGet: the target gets the payload; the header follows its answer.
+	// With reverseGet, the target fetches the payload from the sender. The header
+	// is sent once the target has answered that it has it.
 	reverseGet
 	strategies
 )
 
-// reverseGetFrom is the size from which one copy fewer repays a round trip.
+// reverseGetFrom is the size from which the copy that a reverse get saves is worth
+// the round trip that it adds.
 const reverseGetFrom = 256 << 10
 
 // Long is a long message: a put, and then a message whose payload is the put's Ref.
@@ -35,8 +39,8 @@ type Long struct {
 	Route *engine.Route
 }
 
-// Send sends l. With no watchers it returns when the source is free. Every
-// watcher hears once, whatever it returns.
+// Send sends l. With no watchers, it returns when the source may be reused. Every
+// watcher is told exactly once, even if Send returns an error.
 func (m *Memory) Send(ctx context.Context, l *Long, header []byte, watchers []completion.Watcher) error {
 	to := int(l.Remote.Ref.Rank)
 	err := l.check()
@@ -48,36 +52,37 @@ func (m *Memory) Send(ctx context.Context, l *Long, header []byte, watchers []co
 		m.e.Completions.Tell(err, watchers...)
 		return err
 	}
-	n := notice{route: l.Route, to: to}
+	msg := longMessage{route: l.Route, to: to}
 	var head wire.Head
 	if len(watchers) > 0 {
-		n.pair, head, n.id, err = l.Route.Begin(ctx, to, 0, watchers)
+		msg.pair, head, msg.id, err = l.Route.Begin(ctx, to, 0, watchers)
 	} else {
-		n.pair, head, err = l.Route.Pair(to, 0)
+		msg.pair, head, err = l.Route.Pair(to, 0)
 		err = l.Route.NotSent(to, err)
 	}
 	if err != nil {
 		return err
 	}
-	n.head = head.With(wire.Long)
+	msg.head = head.With(wire.Long)
 	forced := m.e.Settings.Long
 	if forced == "auto" || forced == "put" || m.owns(l.Remote.Ref) {
 		if done, err := m.moveDirect(ctx, &l.Transfer); done {
 			m.count.long[putFirst].Inc()
 			if err == nil {
-				err = n.send(ctx, header, l.Remote.Ref)
+				err = msg.send(ctx, header, l.Remote.Ref)
 			}
-			return n.end(err)
+			return msg.end(err)
 		}
 	}
-	if (forced == "auto" || forced == "ordered") && l.fitsInItsNotice() {
+	if (forced == "auto" || forced == "ordered") && l.fitsInOneRecord() {
 		m.count.long[ordered].Inc()
 		m.count.sentPuts.Inc()
 		m.count.sentBytes.Add(uint64(l.Local.Len()))
-		return n.end(n.carry(ctx, header, &l.Transfer))
+		return msg.end(msg.sendWithPayload(ctx, header, &l.Transfer))
 	}
-	// Only a caller that can wait, and has no other way to hear, waits.
-	return m.sendServed(ctx, l, &heldNotice{notice: n}, header, len(watchers) == 0 && !m.e.MustNotWait())
+	// The caller waits only if it is allowed to, and has no watcher to tell it when
+	// its source may be reused.
+	return m.sendServed(ctx, l, &heldMessage{longMessage: msg}, header, len(watchers) == 0 && !m.e.MustNotWait())
 }
 
 // fillsRef says whether the destination is all of its Ref, in order.
@@ -85,9 +90,9 @@ func (l *Long) fillsRef() bool {
 	return uint64(l.Local.Len()) == l.Remote.Ref.Len && len(l.Remote.Pieces) == 0
 }
 
-// fitsInItsNotice says whether the payload can follow its Ref in one record, for
-// resolve to land.
-func (l *Long) fitsInItsNotice() bool {
+// fitsInOneRecord says whether the payload can follow its Ref in the message's own
+// record. The target's resolve then copies it into place.
+func (l *Long) fitsInOneRecord() bool {
 	return segment.RefSize+l.Local.Len() <= l.Route.Inline && l.fillsRef()
 }
 
@@ -105,7 +110,8 @@ func (m *Memory) choose(l *Long, cancellable bool) (strategy, segment.Ref) {
 		auto && settings.Lanes > 1 && size > settings.FragmentSize && (transport == mesh.TCP || transport == mesh.TLS):
 		return putFirst, segment.Ref{}
 	case auto && transport == mesh.Shm && contiguous && size >= reverseGetFrom && !cancellable:
-		// The target maps the source and copies once. Nothing can stop it then.
+		// The target maps the source and copies it once. The sender cannot stop that
+		// copy, so a send that may be cancelled does not go this way.
 		if r, shared := m.table.Locate(source); shared {
 			return reverseGet, r
 		}
@@ -115,48 +121,50 @@ func (m *Memory) choose(l *Long, cancellable bool) (strategy, segment.Ref) {
 
 // sendServed sends the payload as an op, and holds the message's place in the
 // order until the op says whether it may go.
-func (m *Memory) sendServed(ctx context.Context, l *Long, n *heldNotice, header []byte, waits bool) error {
+func (m *Memory) sendServed(ctx context.Context, l *Long, msg *heldMessage, header []byte, waits bool) error {
 	o := m.newOp("a long message", l.Remote.Ref.Rank)
-	// A notice with a slot has waited for room, and must not wait again while it holds one.
-	if n.id == 0 || m.e.MustNotWait() {
+	// A message with a completion slot has already waited for room, and must not wait
+	// again while it holds the slot.
+	if msg.id == 0 || m.e.MustNotWait() {
 		if err := o.admitSource(ctx, &l.Transfer); err != nil {
-			return n.end(err)
+			return msg.end(err)
 		}
 	}
 	how, source := m.choose(l, waits)
 	m.count.long[how].Inc()
-	n.heard = waits || n.id != 0
+	msg.observed = waits || msg.id != 0
 	cancel := o.cancel
 	if how == ordered {
-		o.onSent = n.decide // if the owner refuses the payload, so will resolve
-		o.startPut(&l.Transfer, n.pair, nil)
+		o.onSent = msg.decide // If the target refuses the payload, its resolve refuses the message too.
+		o.startPut(&l.Transfer, msg.pair, nil)
 	}
-	if err := n.hold(ctx, header, l.Remote.Ref); err != nil {
+	if err := msg.hold(ctx, header, l.Remote.Ref); err != nil {
 		if how == ordered {
 			o.cancel(err)
 		}
-		return n.end(err)
+		return msg.end(err)
 	}
 	switch how {
 	case putFirst:
-		o.onEnd = n.decide
+		o.onEnd = msg.decide
 		o.startPut(&l.Transfer, nil, nil)
 	case reverseGet:
-		cancel = o.startPull(l.Remote.Ref, l.Local.Peek(), source, n.decide)
+		cancel = o.startPull(l.Remote.Ref, l.Local.Peek(), source, msg.decide)
 	}
 	if !waits {
 		return nil
 	}
-	why := poller.Reason{What: "room for a long message", Rank: n.to}
-	if err := m.e.Wait(ctx, &n.changed, why, n.ended.Load); err != nil {
-		n.decide(err) // first, or what the cancelling breaks could pass for the cause
+	why := poller.Reason{What: "room for a long message", Rank: msg.to}
+	if err := m.e.Wait(ctx, &msg.changed, why, msg.ended.Load); err != nil {
+		msg.decide(err) // This comes first, or an error caused by cancel could be taken for the cause.
 		cancel(err)
 	}
-	return n.route.NotSent(n.to, n.outcome())
+	return msg.route.NotSent(msg.to, msg.outcome())
 }
 
-// resolve finds a long message's payload, and lands it if it came along. Its
-// checks are those of a put, so a handler never runs on data that was refused.
+// resolve runs on the target. It finds a long message's payload, and copies it into
+// place if it came in the same record. Its checks are those of a put, so a handler
+// never runs on data that was refused.
 func (m *Memory) resolve(body []byte) (payload []byte, release func(), err error) {
 	if len(body) < segment.RefSize {
 		return nil, nil, errs.ErrCorrupt
@@ -175,7 +183,7 @@ func (m *Memory) resolve(body []byte) (payload []byte, release func(), err error
 	}
 	copy(payload, carried)
 	if s.Exposed() {
-		s.Unpin() // the collector keeps it, and the handler may want to free it
+		s.Unpin() // The garbage collector keeps it alive, and the handler may want to free it.
 	}
 	return payload, s.Unpinner, nil
 }

@@ -178,7 +178,7 @@ func askFor(c io.ReadWriter, r segment.Ref) (segment.Ref, error) {
 		return r, err
 	}
 	if answer[0] != granted {
-		cause, _ := io.ReadAll(io.LimitReader(c, wire.MaxControl)) // Decode refuses a stump
+		cause, _ := io.ReadAll(io.LimitReader(c, wire.MaxControl)) // Decode refuses a truncated error
 		return r, errs.Decode(cause)
 	}
 	if _, err := io.ReadFull(c, answer[1:]); err != nil {
@@ -191,8 +191,8 @@ func askFor(c io.ReadWriter, r segment.Ref) (segment.Ref, error) {
 	return whole, nil
 }
 
-// handOut is the owner's side of fetch. Its errors are the peer's to report.
-func (m *Memory) handOut(rank int, c *net.UnixConn) {
+// serveFetch is the owner's side of fetch. Its errors are the peer's to report.
+func (m *Memory) serveFetch(rank int, c *net.UnixConn) {
 	defer c.Close()
 	var request [segment.RefSize]byte
 	if _, err := io.ReadFull(c, request[:]); err != nil {

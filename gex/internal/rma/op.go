@@ -31,12 +31,12 @@ type op struct {
 	rank int
 	id   completion.ID
 
-	// What it needs, set before begin.
+	// These fields are set before begin.
 	put      *put        // reads a source
 	get      *get        // writes a destination
 	result   []byte      // takes an atomic's old value
-	heard    atomic.Bool // somebody learns how it ends
-	onSent   func(error) // these two get bare causes, under no lock
+	observed atomic.Bool // a caller or watcher gets the outcome, so the runtime need not report it
+	onSent   func(error) // onSent and onEnd get the unwrapped cause, and run with no lock held
 	onEnd    func(error)
 	copy     *bytepool.Buffer
 	overflow *xmit.Overflow // charged with spilled bytes until the end
@@ -54,7 +54,7 @@ type op struct {
 
 func (m *Memory) newOp(verb string, rank int32) *op {
 	o := &op{m: m, verb: verb, rank: int(rank)}
-	o.heard.Store(true)
+	o.observed.Store(true)
 	return o
 }
 
@@ -149,7 +149,7 @@ func (o *op) answer(value uint64, cause error) bool {
 		putBits(o.result, value)
 	}
 	o.noteLocked(cause, nil)
-	o.answeredAndUnlock()
+	o.markAnsweredAndUnlock()
 	return true
 }
 
@@ -161,7 +161,7 @@ func (o *op) giveUp(cause error, fate func(error) error) {
 	if !o.answered {
 		o.noteLocked(cause, fate)
 	}
-	o.answeredAndUnlock()
+	o.markAnsweredAndUnlock()
 }
 
 func (o *op) noteLocked(cause error, fate func(error) error) {
@@ -170,7 +170,9 @@ func (o *op) noteLocked(cause error, fate func(error) error) {
 	}
 }
 
-func (o *op) answeredAndUnlock() {
+// markAnsweredAndUnlock releases o.mu, which the caller holds, and ends the op if
+// the answer was the last thing that it waited for.
+func (o *op) markAnsweredAndUnlock() {
 	last := !o.answered && !o.sending
 	o.answered = true
 	o.mu.Unlock()
@@ -193,7 +195,7 @@ func (o *op) end() {
 	if o.overflow != nil {
 		o.overflow.Add(-o.spilled)
 	}
-	if err != nil && !o.heard.Load() {
+	if err != nil && !o.observed.Load() {
 		e.Report(fmt.Errorf("an access that nobody waits for: %w", err))
 	}
 	e.Completions.Local(o.id, err)
@@ -233,7 +235,7 @@ func (o *op) String() string { return o.verb }
 // cancel returns once the caller's memory is no longer used. The op goes on
 // until the owner has answered.
 func (o *op) cancel(cause error) {
-	o.heard.Store(true)
+	o.observed.Store(true)
 	if o.put != nil {
 		o.put.transfer.Cancel(cause)
 	}

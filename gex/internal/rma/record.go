@@ -86,8 +86,8 @@ func refAt(body []byte, word int) segment.Ref {
 	return segment.DecodeRef([segment.RefSize]byte(body[8*word:]))
 }
 
-// takers says who takes each kind of record that is not bulk.
-func (m *Memory) takers() map[wire.Kind]engine.RecordFunc {
+// recordFuncs says who takes each kind of record that is not bulk.
+func (m *Memory) recordFuncs() map[wire.Kind]engine.RecordFunc {
 	return map[wire.Kind]engine.RecordFunc{
 		kindPut:     inline(requestSize, m.beginPut),
 		kindPutCut:  sized(2*8, m.cutPut),

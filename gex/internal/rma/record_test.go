@@ -56,7 +56,7 @@ func FuzzRecords(f *testing.F) {
 		body = bytes.ReplaceAll(body, wire.AppendWords(nil, key), wire.AppendWords(nil, s.Ref().Key))
 		if bulk {
 			err = inline(len(body), m.beginPut)(0, h, append(body, "raw!"...))
-		} else if take := m.takers()[h.Kind()]; take != nil {
+		} else if take := m.recordFuncs()[h.Kind()]; take != nil {
 			err = take(0, h, body)
 		}
 		if err != nil {

@@ -34,23 +34,24 @@ type Memory struct {
 	mappers map[*segment.Segment][]int // the ranks to tell when a segment is freed
 }
 
+// A peer is what this rank keeps about accesses to and from one other rank.
 type peer struct {
 	mapped    segment.Mappings
-	arriving  map[completion.ID]arrival // its puts that have come in part; the reader's
+	arriving  map[completion.ID]arrival // its partly arrived puts; only the goroutine that reads its link uses this
 	getter    getter
 	upgrading atomic.Bool
-	fetching  sync.Mutex // one descriptor at a time
+	fetching  sync.Mutex // held so that one descriptor is fetched at a time
 
 	mu       sync.Mutex
-	ops      map[completion.ID]*op // this rank's, that it has not answered
-	attempts map[uint64]bool       // by key: segments being mapped, and (true) those that failed to
+	ops      map[completion.ID]*op // this rank's ops that the peer has not answered
+	attempts map[uint64]bool       // by segment key: false while being mapped, true if that failed
 }
 
 // New adds remote memory to an engine that has not joined.
 func New(e *engine.Engine) *Memory {
 	m := &Memory{e: e, peers: make([]peer, e.Size), replies: map[*reply]struct{}{}, mappers: map[*segment.Segment][]int{}}
 	m.table = segment.NewTable(e.Rank, m.fault)
-	for kind, take := range m.takers() {
+	for kind, take := range m.recordFuncs() {
 		e.OnRecord(kind, take)
 	}
 	e.OnBulk(kindPut, m.beginPut)
@@ -60,7 +61,7 @@ func New(e *engine.Engine) *Memory {
 	e.OnStart(func() {
 		keep()
 		if e.Mesh != nil {
-			e.Mesh.Serve(service, m.handOut)
+			e.Mesh.Serve(service, m.serveFetch)
 		}
 	})
 	e.OnDown(func(err *errs.PeerError, _ bool) { m.peers[err.Rank].fail(err) })
@@ -134,9 +135,10 @@ func (m *Memory) checkBlocking(ctx context.Context, r segment.Ref, access segmen
 
 func (m *Memory) owns(r segment.Ref) bool { return int(r.Rank) == m.e.Rank }
 
-// quick pins a peer's mapped segment for a blocking call that nothing is wrong
-// with. If it returns nil, the checks will say why, or find another way.
-func (m *Memory) quick(ctx context.Context, r segment.Ref, access segment.Access) *segment.Segment {
+// tryPinMapped pins a peer's mapped segment on the fast path of a blocking call.
+// If it returns nil, the caller takes the general path, which either says what is
+// wrong or reaches the memory another way.
+func (m *Memory) tryPinMapped(ctx context.Context, r segment.Ref, access segment.Access) *segment.Segment {
 	if uint(r.Rank) < uint(len(m.peers)) {
 		if s := m.peers[r.Rank].mapped.Find(r); s != nil && s.TryPin(r, access) {
 			if ctx.Err() == nil && !m.e.MustNotWait() {
