@@ -22,8 +22,8 @@ type agreement struct {
 
 	// Set when this rank takes part.
 	members, electorate []int
-	leader              int // the last one seen
-	verifying, verified bool
+	leader              int           // the latest leader that this rank knows of, or -1
+	verifying, verified bool          // whether verify is under way, and whether it has finished
 	done                chan struct{} // closed once decided
 }
 
@@ -123,6 +123,8 @@ func (m *Member) advanceAll() {
 	}
 }
 
+// advance picks a new leader if the last is down. On the leader, it decides once
+// every living member is ready.
 func (m *Member) advance(a *agreement) {
 	if a.members == nil || a.decided != nil || a.verifying {
 		return
@@ -157,6 +159,7 @@ func (m *Member) missing(a *agreement) []int {
 	return missing
 }
 
+// propose returns the decision record for the members that are alive now.
 func (m *Member) propose(a *agreement) []byte {
 	bitmap := make([]byte, (len(a.members)+7)/8)
 	survivors, electors := 0, 0
@@ -175,7 +178,8 @@ func (m *Member) propose(a *agreement) []byte {
 	return append(le.AppendUint32(a.id.encode(decisionRecord), uint32(lacking)), bitmap...)
 }
 
-// verify gives the ranks that may have exited one more chance to be found so.
+// verify runs before the leader decides that there is no majority. It asks again
+// whether the ranks whose links broke have exited, since then they do not count.
 func (m *Member) verify(a *agreement) {
 	a.verifying = true
 	unsure := slices.DeleteFunc(slices.Clone(a.electorate), func(rank int) bool { return m.fates[rank] != Broken })
@@ -201,6 +205,7 @@ func (m *Member) verify(a *agreement) {
 	})
 }
 
+// adopt accepts a peer's decision, or declares the peer dead if it fits no agreement.
 func (m *Member) adopt(from int, decision []byte) {
 	a := m.agreements[decodeID(decision)]
 	if a != nil && a.decided != nil {
@@ -213,13 +218,13 @@ func (m *Member) adopt(from int, decision []byte) {
 			return
 		}
 	}
-	m.condemn(Rejected, fmt.Errorf("%w: it sent rank %d a decision that fits no agreement", errs.ErrCorrupt, m.rank), from)
+	m.declareDead(Rejected, fmt.Errorf("%w: it sent rank %d a decision that fits no agreement", errs.ErrCorrupt, m.rank), from)
 }
 
 func (m *Member) decide(a *agreement, decision []byte) {
 	a.decided = decision
 	_, left := a.split(decision)
-	m.condemn(Broken, errLeftOut, left...)
+	m.declareDead(Broken, errLeftOut, left...)
 	for rank := range a.ready {
 		m.network.Send(rank, decision)
 	}

@@ -32,19 +32,21 @@ func (m *Member) beat() {
 		m.network.Send(rank, []byte{pingRecord})
 	}
 	if len(silent) > 0 {
-		m.condemn(Rejected, fmt.Errorf("%w for more than the heartbeat time of %v, as rank %d found", errs.ErrSilent, m.heartbeat, m.rank), silent...)
+		m.declareDead(Rejected, fmt.Errorf("%w for more than the heartbeat time of %v, as rank %d found", errs.ErrSilent, m.heartbeat, m.rank), silent...)
 	}
 }
 
+// notePause detects that this rank has not run for a whole heartbeat time, which is
+// long enough for its peers to have declared it dead.
 func (m *Member) notePause() {
 	if time.Since(m.lastBeat) > m.heartbeat {
-		m.doubtUntil = time.Now().Add(m.heartbeat)
+		m.maybeExpelledUntil = time.Now().Add(m.heartbeat)
 	}
 }
 
-// inDoubt says that the job may have gone on without this rank. Ranks that it
+// maybeExpelled reports whether the job may have gone on without this rank. Ranks that it
 // then finds gone may have finished that job, so they must not count as exited.
-func (m *Member) inDoubt() bool {
+func (m *Member) maybeExpelled() bool {
 	m.notePause()
-	return m.accused || time.Now().Before(m.doubtUntil)
+	return m.expelled || time.Now().Before(m.maybeExpelledUntil)
 }

@@ -3,7 +3,7 @@
 // overlay, and lets survivors agree on who is left.
 //
 // A verdict is final and is spread to all, so a wrong one becomes true: the
-// accused is shut out. That is what lets the agreement be simple.
+// rank that it names is shut out. That is what lets the agreement be simple.
 package member
 
 import (
@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// Network is what a Member needs of its rank. No method waits, but Gone.
+// Network is what a Member needs of its rank. Only Gone may wait.
 type Network interface {
 	// Send queues a record for rank, dialling if need be. It drops one for a
 	// rank that is down.
@@ -56,16 +56,16 @@ type Member struct {
 	mu      sync.Mutex
 	inbox   []func()
 
-	fates      map[int]Fate // of the ranks that are down
-	news       [][]byte     // every record spread so far
-	neighbours []int
-	leaving    map[int]bool // said to have exited, while their own link may have more to say
-	misses     map[int]int  // beats since each contact was heard
-	lastBeat   time.Time
-	doubtUntil time.Time // till then, this rank may be the one that was shut out
-	accused    bool
-	agreements map[agreementID]*agreement
-	rounds     map[uint64]uint32 // per team, the agreements whose outcome was returned
+	fates              map[int]Fate // has an entry for each rank that is down
+	news               [][]byte     // every record spread so far
+	neighbours         []int        // the ranks to which this one forwards news
+	leaving            map[int]bool // ranks reported to have exited, whose link may still deliver records
+	misses             map[int]int  // beats since each contact was heard
+	lastBeat           time.Time
+	maybeExpelledUntil time.Time // set after a pause, during which the job may have declared this rank dead
+	expelled           bool      // a peer has declared this rank dead
+	agreements         map[agreementID]*agreement
+	rounds             map[uint64]uint32 // per team, the agreements whose outcome was returned
 }
 
 // New returns a Member that holds what it is told until Start.
@@ -85,7 +85,7 @@ func New(rank, size int, heartbeat time.Duration, network Network) *Member {
 
 // Start dials this rank's neighbours in the overlay, and returns them.
 func (m *Member) Start() []int {
-	m.mend()
+	m.repairOverlay()
 	neighbours := m.neighbours
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -103,6 +103,7 @@ func (m *Member) Close() {
 	m.running.Wait()
 }
 
+// post queues work for the Member's goroutine. After Close, it drops the work.
 func (m *Member) post(work func()) {
 	m.mu.Lock()
 	if m.ctx.Err() == nil {

@@ -74,9 +74,9 @@ func TestNewsDoesNotOvertakeLastRecords(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 3, 1)
 		require.NoError(t, w.nodes[0].Receive(1, encodeNews(2, Exited, errs.ErrDeparted)))
-		time.Sleep(engine.DepartureLinger + holdBack/2)
+		time.Sleep(engine.DepartureLinger + newsDelay/2)
 		assert.NoError(t, w.downAt(0, 2))
-		time.Sleep(holdBack)
+		time.Sleep(newsDelay)
 		assert.ErrorIs(t, w.downAt(0, 2), errs.ErrDeparted)
 	})
 }
@@ -87,10 +87,10 @@ func TestNewsSpreadsWhoIsOwedRecords(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 12, 1)
 		w.locked(func() { w.nodes[1].Down(0, Exited, farewell) })
-		time.Sleep(holdBack / 2)
+		time.Sleep(newsDelay / 2)
 		require.ErrorIs(t, w.downAt(5, 0), errs.ErrDeparted)
 		assert.NoError(t, w.downAt(3, 0))
-		time.Sleep(engine.DepartureLinger + holdBack)
+		time.Sleep(engine.DepartureLinger + newsDelay)
 		assert.Error(t, w.downAt(3, 0))
 	})
 }

@@ -47,11 +47,11 @@ func (m *Member) Receive(from int, record []byte) error {
 		return nil
 	case is(newsRecord, newsSize):
 		rank, fate, err := le.Uint32(record[1:]), Fate(record[5]), engine.DecodeCause(record[newsSize:])
-		if int(rank) == m.rank { // returned at once, ahead of the hang-up that follows it
+		if int(rank) == m.rank { // Fail at once, or the hang-up that follows would be taken for the cause.
 			return fmt.Errorf("%w: %s", errs.ErrExpelled, err.Error())
 		}
 		if uint64(rank) < uint64(m.size) && fate >= Exited && fate <= Rejected {
-			work = func() { m.hear(int(rank), fate, err) }
+			work = func() { m.receiveNews(int(rank), fate, err) }
 		}
 	case is(readyRecord, readySize):
 		id := decodeID(record)
@@ -64,7 +64,7 @@ func (m *Member) Receive(from int, record []byte) error {
 		return fmt.Errorf("%w: a malformed membership record of %d bytes", errs.ErrCorrupt, len(record))
 	}
 	m.post(func() {
-		if !m.isDown(from) { // the dead have no say
+		if !m.isDown(from) { // Records from a rank that is down are ignored.
 			work()
 		}
 	})
