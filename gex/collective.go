@@ -12,7 +12,7 @@ import (
 func (t *Team) Barrier(ctx context.Context) error { return barrier(ctx, t.unwrap()) }
 
 func barrier(ctx context.Context, t *job.Team) error {
-	core, err := t.Turn(ctx)
+	core, err := t.AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -22,7 +22,7 @@ func barrier(ctx context.Context, t *job.Team) error {
 // Broadcast copies the root's buf into every other member's. All have the same
 // length. See [Team] for the rules that all collectives share.
 func Broadcast[T any](ctx context.Context, t *Team, buf []T, root int) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func Broadcast[T any](ctx context.Context, t *Team, buf []T, root int) error {
 // Gather puts the members' src side by side, in rank order, in the root's dst,
 // which is t.Size() times as long. Elsewhere dst is ignored.
 func Gather[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func Gather[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
 // Scatter cuts the root's src into t.Size() blocks as long as dst, and puts
 // block r in member r's dst. Elsewhere src is ignored.
 func Scatter[T any](ctx context.Context, t *Team, dst, src []T, root int) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func Scatter[T any](ctx context.Context, t *Team, dst, src []T, root int) error 
 
 // AllGather is [Gather] with the result on every member.
 func AllGather[T any](ctx context.Context, t *Team, dst, src []T) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func AllGather[T any](ctx context.Context, t *Team, dst, src []T) error {
 // AllToAll cuts src and dst, which have one length, into t.Size() blocks, and
 // puts block j of member i's src in block i of member j's dst.
 func AllToAll[T any](ctx context.Context, t *Team, dst, src []T) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func AllToAll[T any](ctx context.Context, t *Team, dst, src []T) error {
 // GatherVarying is [Gather] for lengths that vary. At the root it returns each
 // member's src, in new memory; elsewhere nil.
 func GatherVarying[T any](ctx context.Context, t *Team, src []T, root int) ([][]T, error) {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func GatherVarying[T any](ctx context.Context, t *Team, src []T, root int) ([][]
 // ScatterVarying is [Scatter] for lengths that vary. The root gives a part for each
 // member, and each gets its own in new memory. Elsewhere parts is ignored.
 func ScatterVarying[T any](ctx context.Context, t *Team, parts [][]T, root int) ([]T, error) {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func ScatterVarying[T any](ctx context.Context, t *Team, parts [][]T, root int) 
 
 // AllGatherVarying is [GatherVarying] with the result on every member.
 func AllGatherVarying[T any](ctx context.Context, t *Team, src []T) ([][]T, error) {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func AllGatherVarying[T any](ctx context.Context, t *Team, src []T) ([][]T, erro
 // AllToAllVarying is [AllToAll] for lengths that vary. It sends parts[r] to member r,
 // and returns what each member sent here, in new memory.
 func AllToAllVarying[T any](ctx context.Context, t *Team, parts [][]T) ([][]T, error) {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return nil, err
 	}

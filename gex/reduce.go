@@ -54,7 +54,7 @@ func OpFunc[T any](f func(left, right T) T) Op[T] {
 // AllReduce sets every member's dst[i] to the combination of all members'
 // src[i]. See [Team] for the rules that all collectives share.
 func AllReduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func AllReduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) erro
 
 // Reduce is [AllReduce] with the result at the root only. Elsewhere dst is ignored.
 func Reduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T], root int) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func Reduce[T any](ctx context.Context, t *Team, dst, src []T, op Op[T], root in
 // ReduceScatter reduces src, which is t.Size() times as long as dst, and puts
 // block r of the result in member r's dst.
 func ReduceScatter[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func ReduceScatter[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) 
 // Scan sets member r's dst[i] to the combination of src[i] on members 0 to r,
 // along the tree of [Op] with the later ranks left out.
 func Scan[T any](ctx context.Context, t *Team, dst, src []T, op Op[T]) error {
-	core, err := t.unwrap().Turn(ctx)
+	core, err := t.unwrap().AwaitStarted(ctx)
 	if err != nil {
 		return err
 	}

@@ -21,8 +21,8 @@ func Collect(addr string, take func(*Answer)) (*Listener, error) {
 	})
 }
 
-// HandIn returns once the collector at addr has taken a.
-func HandIn(ctx context.Context, addr string, a Answer) error {
+// Submit returns once the collector at addr has taken a.
+func Submit(ctx context.Context, addr string, a Answer) error {
 	return talk(ctx, addr, os.Geteuid(), func(conn net.Conn) error {
 		if err := json.NewEncoder(conn).Encode(a); err != nil {
 			return err

@@ -9,25 +9,25 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// A testimony is one rank's call in words: signature (8 bytes), length of the
+// A description is one rank's call in words: signature (8 bytes), length of the
 // text (2), text.
-type testimony []byte
+type description []byte
 
 const (
-	testimonyHead = 10
-	maxTestimony  = maxBody / 2
+	descriptionHead = 10
+	maxDescription  = maxBody / 2
 )
 
-func (w testimony) text() string { return string(w[testimonyHead:]) }
+func (w description) text() string { return string(w[descriptionHead:]) }
 
 // differs compares signatures only. A refused call's is unlike any other's.
-func (w testimony) differs(other testimony) bool { return [8]byte(w) != [8]byte(other) }
+func (w description) differs(other description) bool { return [8]byte(w) != [8]byte(other) }
 
-// testimonies splits a summary, and returns nil if it is malformed.
-func testimonies(body []byte) (all []testimony) {
-	for len(body) >= testimonyHead {
-		n := testimonyHead + int(binary.LittleEndian.Uint16(body[8:]))
-		if n > min(len(body), maxTestimony) {
+// splitDescriptions splits a summary, and returns nil if it is malformed.
+func splitDescriptions(body []byte) (all []description) {
+	for len(body) >= descriptionHead {
+		n := descriptionHead + int(binary.LittleEndian.Uint16(body[8:]))
+		if n > min(len(body), maxDescription) {
 			return nil
 		}
 		all, body = append(all, body[:n]), body[n:]
@@ -42,11 +42,11 @@ func (t *Team) explain(signature uint64, c *call) (verdict, err error) {
 	if c.refusal != nil {
 		signature = mix(signature, uint64(t.rank))
 	}
-	t.short = false
+	t.fitsMailbox = false
 	text := fmt.Sprintf("rank %d called %s", t.node.rank, c.describe())
-	text = text[:min(len(text), maxTestimony-testimonyHead)]
+	text = text[:min(len(text), maxDescription-descriptionHead)]
 	mine := binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint64(nil, signature), uint16(len(text)))
-	heard := []testimony{append(mine, text...)}
+	heard := []description{append(mine, text...)}
 	for i := range t.steps {
 		t.record = append(startRecord(t.record, kindExplain, 0, t.id, t.number, 0), slices.Concat(heard...)...)
 		record, err := t.swap(&t.steps[i])
@@ -56,7 +56,7 @@ func (t *Team) explain(signature uint64, c *call) (verdict, err error) {
 		if record == nil {
 			continue
 		}
-		theirs := testimonies(record.body())
+		theirs := splitDescriptions(record.body())
 		if theirs == nil {
 			return nil, t.blame(t.steps[i].Peer, "a malformed description of a call")
 		}
@@ -66,7 +66,7 @@ func (t *Team) explain(signature uint64, c *call) (verdict, err error) {
 			heard = slices.Concat(theirs, heard)
 		}
 		if other := slices.IndexFunc(heard, heard[0].differs); other > 0 {
-			heard = []testimony{heard[0], heard[other]}
+			heard = []description{heard[0], heard[other]}
 		} else {
 			heard = heard[:1]
 		}

@@ -15,8 +15,9 @@ import (
 type fault struct {
 	from uint64
 	err  error
-	// untold is the loss behind it, until the owner has passed that on.
-	untold atomic.Pointer[errs.PeerError]
+	// unannounced is the lost rank that caused the fault, if any, until the team's
+	// owner has told its neighbours.
+	unannounced atomic.Pointer[errs.PeerError]
 }
 
 // fail breaks the team, unless it is already broken from that number, and
@@ -27,7 +28,7 @@ func (t *Team) fail(from uint64, cause error) *fault {
 	if f == nil || from < f.from {
 		f = &fault{from: from, err: fmt.Errorf("%w: %w", errs.ErrTeamBroken, cause)}
 		down, _ := errors.AsType[*errs.PeerError](cause)
-		f.untold.Store(down)
+		f.unannounced.Store(down)
 		t.fault.Store(f)
 	}
 	t.mu.Unlock()
@@ -39,10 +40,10 @@ func (t *Team) fail(from uint64, cause error) *fault {
 // whether it is the first to do so.
 func (t *Team) end(err error) bool {
 	t.mu.Lock()
-	first := !t.watch.stopped
+	first := !t.monitor.stopped
 	if first {
 		t.fault.Store(&fault{err: err})
-		t.watch.stop()
+		t.monitor.stop()
 	}
 	t.mu.Unlock()
 	t.port.Wake()
@@ -113,8 +114,8 @@ func (t *Team) withAbsent(cause error) error {
 
 // account returns what the late ranks do instead, as the end of an error.
 func (t *Team) account(err error) string {
-	if absent, ok := errors.AsType[*errs.AbsentError](err); ok && t.node.Witness != nil {
-		if account := t.node.Witness.Describe(absent.Late); account != "" {
+	if absent, ok := errors.AsType[*errs.AbsentError](err); ok && t.node.PeerStatus != nil {
+		if account := t.node.PeerStatus.Describe(absent.Late); account != "" {
 			return "; " + account
 		}
 	}
@@ -124,7 +125,7 @@ func (t *Team) account(err error) string {
 // abandon breaks the team for a cause that no other member can know of, and
 // tells them all.
 func (t *Team) abandon(number uint64, cause error) error {
-	record := t.notice(number, cause)
+	record := t.brokenRecord(number, cause)
 	for r, jobRank := range t.members {
 		if r != t.rank {
 			t.node.net.Post(jobRank, record)
@@ -146,9 +147,9 @@ func (t *Team) Break(cause error) {
 // lost rank, but our neighbours may think that it had done its part and wait for
 // us, or hear first that we left because of it; so they are told.
 func (t *Team) report(f *fault) error {
-	down := f.untold.Swap(nil)
+	down := f.unannounced.Swap(nil)
 	if down != nil {
-		record := t.notice(f.from, down)
+		record := t.brokenRecord(f.from, down)
 		for _, s := range t.steps {
 			if s.Send {
 				t.node.net.Post(s.job, record)

@@ -30,7 +30,7 @@ type Port interface {
 	// Wait returns nil once ready does. Whoever makes ready true calls Wake.
 	Wait(ctx context.Context, ready func() bool) error
 	Wake()
-	// Watch spins briefly for a letter, and reports whether it came.
+	// Watch spins briefly for a record in a mailbox, and reports whether it came.
 	Watch(m *transport.Mailbox, number uint64) bool
 	// Expect prepares for a peer to fill dst by calling Push with the ticket.
 	Expect(from int, dst []byte) (ticket uint64)

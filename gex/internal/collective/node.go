@@ -2,7 +2,7 @@
 //
 // Every collective starts with the opening exchange (opening.go), whose pattern
 // is fixed for each team. It compares the members' calls and carries small data
-// (shortcut.go is its quickest way). Only once it has shown that all members are
+// (mailbox.go is its quickest way). Only once it has shown that all members are
 // in the same call does larger data move (transfer.go), as package schedule
 // directs; otherwise they find out how they differ (explain.go). A collective
 // that cannot finish breaks its team for good (failure.go), after a roll call
@@ -11,6 +11,8 @@
 // A rank buffers little for collectives that it has not entered: no member can
 // be more than one call ahead, so at most one record from each neighbour in the
 // exchange.
+//
+// The goroutine that is in a collective is called the team's owner.
 //
 // Ranks are the team's unless a name or a comment says job rank. Lock order:
 // Node.mu, then Team.mu. Neither is held across a call of the Network.
@@ -30,16 +32,17 @@ import (
 )
 
 const (
-	// maxUnborn bounds the records held from one peer for teams that it has made
+	// maxEarly bounds the records held from one peer for teams that it has made
 	// and this rank has not.
-	maxUnborn = 1024
+	maxEarly = 1024
 	// maxFreed is how many freed teams are remembered, to drop their stragglers.
 	maxFreed = 4096
 )
 
-// A Witness finds out what the ranks that are late for a collective do instead.
-// Neither method waits.
-type Witness interface {
+// PeerStatus finds out what the ranks that are late for a collective are doing
+// instead. Neither method waits.
+type PeerStatus interface {
+	// Ask requests the status of a job rank, for a later Describe.
 	Ask(rank int)
 	// Describe returns what is known of the ranks by now, which may be nothing.
 	Describe(ranks []int) string
@@ -47,7 +50,7 @@ type Witness interface {
 
 // A Node holds the teams of one rank.
 type Node struct {
-	Witness Witness // optional; set before the first collective
+	PeerStatus PeerStatus // optional; set before the first collective
 
 	net        Network
 	log        *slog.Logger
@@ -57,21 +60,22 @@ type Node struct {
 	teams atomic.Pointer[[]*Team] // by id; replaced, never changed
 
 	mu     sync.Mutex
-	unborn map[int][][]byte // by job rank
-	freed  []grave          // oldest first
+	early  map[int][][]byte // records for teams that this rank has not made yet, by the sender's job rank
+	freed  []freedTeam      // oldest first
 	listed map[uint64]int   // how many teams each list of ranks has made
 	gone   map[int]error    // by job rank
 	closed bool
 }
 
-// A grave is a freed team and the number of its last collective.
-type grave struct{ id, number uint64 }
+// A freedTeam is what is remembered of a team after Free: its id and the number of
+// its last collective.
+type freedTeam struct{ id, number uint64 }
 
 // NewNode returns the node of a rank in a job of the given size.
 func NewNode(net Network, log *slog.Logger, rank, size int) *Node {
 	n := &Node{
 		net: net, log: log, rank: rank, size: size, epoch: time.Now(),
-		unborn: map[int][][]byte{}, listed: map[uint64]int{}, gone: map[int]error{},
+		early: map[int][][]byte{}, listed: map[uint64]int{}, gone: map[int]error{},
 	}
 	n.teams.Store(new([]*Team))
 	return n
@@ -81,7 +85,8 @@ func search(teams []*Team, id uint64) (int, bool) {
 	return slices.BinarySearchFunc(teams, id, func(t *Team, id uint64) int { return cmp.Compare(t.id, id) })
 }
 
-// find is search for every record, so without a call for each comparison.
+// find returns the team with an id, or nil. It runs for every record, so unlike
+// search it avoids a function call for each comparison.
 func (n *Node) find(id uint64) *Team {
 	teams := *n.teams.Load()
 	for len(teams) > 4 {
@@ -162,8 +167,8 @@ func (n *Node) NewTeam(id uint64, name string, members []int) (*Team, error) {
 	teams = slices.Insert(slices.Clone(teams), at, t)
 	n.teams.Store(&teams)
 	// These records only fill slots or note a failure, and post nothing.
-	for from, records := range n.unborn {
-		n.unborn[from] = slices.DeleteFunc(records, func(record []byte) bool {
+	for from, records := range n.early {
+		n.early[from] = slices.DeleteFunc(records, func(record []byte) bool {
 			if header(record).team() != id {
 				return false
 			}
@@ -185,7 +190,7 @@ func (n *Node) forget(t *Team) {
 	defer n.mu.Unlock()
 	teams := slices.DeleteFunc(slices.Clone(*n.teams.Load()), func(other *Team) bool { return other == t })
 	n.teams.Store(&teams)
-	n.freed = append(n.freed[max(0, len(n.freed)+1-maxFreed):], grave{t.id, t.state().number()})
+	n.freed = append(n.freed[max(0, len(n.freed)+1-maxFreed):], freedTeam{t.id, t.state().number()})
 }
 
 // Receive takes a record that a peer posted. It is quick and runs none of the
@@ -197,7 +202,7 @@ func (n *Node) Receive(from int, record []byte) error {
 	h := header(record)
 	t := n.find(h.team())
 	if t == nil {
-		var freed *grave
+		var freed *freedTeam
 		var err error
 		t, freed, err = n.hold(from, h)
 		if t == nil {
@@ -212,23 +217,23 @@ func (n *Node) Receive(from int, record []byte) error {
 
 // hold keeps a record for a team that does not exist yet, or returns the team if
 // it has just been made.
-func (n *Node) hold(from int, h header) (t *Team, freed *grave, err error) {
+func (n *Node) hold(from int, h header) (t *Team, freed *freedTeam, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	t = n.find(h.team())
 	if t != nil {
 		return t, nil, nil
 	}
-	if at := slices.IndexFunc(n.freed, func(g grave) bool { return g.id == h.team() }); at >= 0 {
+	if at := slices.IndexFunc(n.freed, func(f freedTeam) bool { return f.id == h.team() }); at >= 0 {
 		freed = new(n.freed[at])
 	}
 	if freed != nil || h.kind() != kindOpening && h.kind() != kindBroken {
 		return nil, freed, nil
 	}
-	if len(n.unborn[from]) >= maxUnborn {
-		return nil, nil, fmt.Errorf("%w: it is using over %d teams that rank %d has not made", errs.ErrMismatch, maxUnborn, n.rank)
+	if len(n.early[from]) >= maxEarly {
+		return nil, nil, fmt.Errorf("%w: it is using over %d teams that rank %d has not made", errs.ErrMismatch, maxEarly, n.rank)
 	}
-	n.unborn[from] = append(n.unborn[from], slices.Clone(h))
+	n.early[from] = append(n.early[from], slices.Clone(h))
 	return nil, nil, nil
 }
 

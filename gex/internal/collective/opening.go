@@ -15,31 +15,33 @@ type opening struct {
 	rounds []round // by Step.Round
 	direct bool    // the steps are a DirectOpening, so a reduction's operands are lined up first
 
-	// The owner's.
-	record  header // what it will send next; the body is its summary so far
-	step    int    // how far the exchange has got
-	sent    bool   // that step's record has gone
-	awaited *slot
+	// Only the team's owner uses these fields.
+	record  header             // the next record to send; its body is the summary, the data merged so far
+	step    int                // how far the exchange has got
+	sent    bool               // that step's record has been sent, so a resumed call must not repeat it
+	awaited *slot              // where the record being waited for will be stored
 	mailbox *transport.Mailbox // where else the record may come
 	peer    int                // the job rank that fills awaited
 	arrived func() bool        // made once, since a closure for each wait would allocate
 }
 
+// A step is one step of the exchange, with the means to reach its peer.
 type step struct {
 	schedule.Step
 	job     int                // Peer's job rank
-	mailbox *transport.Mailbox // the owner's; see shortcut.go
+	mailbox *transport.Mailbox // nil until the team's owner finds it; see mailbox.go
 }
 
 // A round holds what one neighbour sends. The neighbour can be one collective
 // ahead and no more, so odd and even ones have a slot each.
 type round struct {
 	from  int        // a job rank, or -1
-	slots [2][2]slot // opening or explaining; parity
+	slots [2][2]slot // indexed by kind (opening or explain), then by the parity of the number
 }
 
-// A slot belongs to the link's reader until it stores number, then to the owner
-// until it enters the next collective.
+// A slot holds one received record. The goroutine that reads the link writes record
+// and then stores number, which hands the slot to the team's owner. The owner may
+// use it until it enters the next collective.
 type slot struct {
 	number atomic.Uint64
 	record header
@@ -73,6 +75,7 @@ func (t *Team) OpenDirectly() {
 
 func (o *opening) awaits(jobRank int) bool { return jobRank == o.peer }
 
+// receiveSummary stores a neighbour's record in its slot and wakes the team's owner.
 func (t *Team) receiveSummary(from int, h header) error {
 	entered := t.state().number()
 	number := h.number(entered)
@@ -91,16 +94,16 @@ func (t *Team) receiveSummary(from int, h header) error {
 
 // swap carries out one step: it sends t.record and returns the peer's, if any.
 func (t *Team) swap(s *step) (header, error) {
-	short := t.short && s.mailbox != nil
+	viaMailbox := t.fitsMailbox && s.mailbox != nil
 	if s.Send && !t.sent {
-		var put, dozing bool
-		if short {
-			put, dozing = s.mailbox.Put(t.number, t.record)
+		var put, asleep bool
+		if viaMailbox {
+			put, asleep = s.mailbox.Put(t.number, t.record)
 		}
 		if !put {
 			t.record[1] = byte(s.Round)
 			t.node.net.Post(s.job, t.record)
-		} else if dozing {
+		} else if asleep {
 			t.node.net.Post(s.job, t.wake)
 		}
 	}
@@ -112,12 +115,13 @@ func (t *Team) swap(s *step) (header, error) {
 	if t.awaited.number.Load() == t.number {
 		return t.awaited.record, nil
 	}
-	if short && t.port.Watch(s.mailbox, t.number) {
-		return t.takeLetter(s)
+	if viaMailbox && t.port.Watch(s.mailbox, t.number) {
+		return t.takeFromMailbox(s)
 	}
 	return t.await(s)
 }
 
+// await waits until the step's record is in its slot or mailbox, or the collective fails.
 func (t *Team) await(s *step) (header, error) {
 	t.peer, t.mailbox = s.job, nil
 	if s.mailbox != nil && t.record.kind() == kindOpening {
@@ -127,13 +131,15 @@ func (t *Team) await(s *step) (header, error) {
 	for {
 		err := t.port.Wait(t.ctx, t.arrived)
 		if err == nil && t.fault.Load() != nil {
-			err = t.failure(t.awaits) // first, since a peer's record comes before its departure
+			// A peer's record arrives before the news that it has left, so look for
+			// the failure first and for the record afterwards.
+			err = t.failure(t.awaits)
 		}
 		switch {
 		case t.awaited.number.Load() == t.number:
 			return t.awaited.record, nil
 		case t.mailbox != nil && t.mailbox.Has(t.number):
-			return t.takeLetter(s)
+			return t.takeFromMailbox(s)
 		case err != nil:
 			t.sent = true
 			return nil, err
@@ -142,23 +148,24 @@ func (t *Team) await(s *step) (header, error) {
 }
 
 // open runs the opening exchange, and reports whether all members made the same
-// valid call: all get the same answer. If the call's data rides, the body of
-// t.record ends as everyone's, reduced or in rank order.
-func (t *Team) open(signature uint64, c *call, rides bool) (agreed bool, err error) {
+// valid call: all get the same answer. If the call's data piggybacks on the
+// exchange, the body of t.record ends up holding every member's data, reduced or in
+// rank order.
+func (t *Team) open(signature uint64, c *call, piggybacks bool) (agreed bool, err error) {
 	disagree := func() { t.record, t.record[2] = t.record[:headerSize], 1 }
-	if t.allowed && (t.number < 16 || t.number%64 == 0) {
+	if t.useMailboxes && (t.number < 16 || t.number%64 == 0) {
 		t.findMailboxes()
 	}
 	if !t.suspended {
-		t.short = !rides || c.summarySize(t.Size()) <= maxLetterBody
+		t.fitsMailbox = !piggybacks || c.summarySize(t.Size()) <= maxMailboxBody
 		t.step, t.record = 0, startRecord(t.record, kindOpening, 0, t.id, t.number, signature)
 		if c.refusal != nil {
 			disagree()
-		} else if rides {
+		} else if piggybacks {
 			t.record = append(t.record, c.src...)
 		}
 	}
-	reduces := rides && c.operator != nil && c.shape != OpScan
+	reduces := piggybacks && c.operator != nil && c.shape != OpScan
 	for ; t.step < len(t.steps); t.step++ {
 		step := &t.steps[t.step]
 		theirs, err := t.swap(step)

@@ -113,8 +113,8 @@ type receipt struct {
 	ticket   uint64
 	from     int
 	dst      []byte
-	begun    int // bytes; the reader's
-	missing  int // the same
+	begun    int // bytes whose fragments have begun; only the link's reader uses it
+	missing  int // bytes that have not landed; only the link's reader uses it
 	finished atomic.Bool
 
 	mu        sync.Mutex // held while dst is written

@@ -110,7 +110,7 @@ func TestDeadlineTellsLateFromSilentAndIsKept(t *testing.T) {
 func TestGivingUpSparesTheCollectiveBefore(t *testing.T) {
 	inJob(t, 2, func(t *testing.T, j *mockJob) {
 		team := j.world[0]
-		require.NoError(t, j.nodes[0].Receive(1, j.world[1].notice(2, context.Canceled)))
+		require.NoError(t, j.nodes[0].Receive(1, j.world[1].brokenRecord(2, context.Canceled)))
 		require.NoError(t, errors.Join(j.run(func(_ int, team *Team) error { return team.Barrier(t.Context()) })...))
 		assert.ErrorIs(t, team.Barrier(t.Context()), errs.ErrTeamBroken)
 	})
@@ -232,10 +232,10 @@ func TestPanickingOperatorFailsTheOthers(t *testing.T) {
 
 func TestRecordsForUnmadeTeamsAreBounded(t *testing.T) {
 	inJob(t, 2, func(t *testing.T, j *mockJob) {
-		for id := range uint64(maxUnborn) {
+		for id := range uint64(maxEarly) {
 			require.NoError(t, j.nodes[0].Receive(1, startRecord(nil, kindOpening, 0, 1+id, 1, 0)))
 		}
-		assert.ErrorIs(t, j.nodes[0].Receive(1, startRecord(nil, kindOpening, 0, 1+maxUnborn, 1, 0)), errs.ErrMismatch)
+		assert.ErrorIs(t, j.nodes[0].Receive(1, startRecord(nil, kindOpening, 0, 1+maxEarly, 1, 0)), errs.ErrMismatch)
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 // number is the low half of the collective's number in its team.
 const (
 	headerSize = 24
-	// maxBody is the most data that rides on the opening exchange, and the
+	// maxBody is the most data that piggybacks on the opening exchange, and the
 	// largest transfer that is sent before its receiver has asked for it.
 	maxBody = 4096
 	// MaxRecord is the size of the largest record.
@@ -32,7 +32,7 @@ const (
 	kindWake                    // look in the mailbox
 	kindAsk                     // has the receiver entered this collective?
 	kindAnswer                  // flag: a presence
-	kindBroken                  // see notice.go
+	kindBroken                  // see broken.go
 )
 
 // A header is a whole record, of at least headerSize bytes.
@@ -70,7 +70,7 @@ func (t *Team) receive(from int, h header) error {
 	}
 	switch h.kind() {
 	case kindData, kindReady:
-		return t.receiveNote(peer, h)
+		return t.queueTransferRecord(peer, h)
 	case kindWake:
 		t.port.Wake()
 		return nil
@@ -80,7 +80,7 @@ func (t *Team) receive(from int, h header) error {
 	case kindAnswer:
 		return t.receiveAnswer(peer, h)
 	case kindBroken:
-		return t.receiveNotice(peer, h)
+		return t.receiveBroken(peer, h)
 	}
 	return corrupt("a record of unknown kind")
 }

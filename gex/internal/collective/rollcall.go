@@ -20,14 +20,14 @@ const (
 	patience = 5
 )
 
-// A watch looks at a team from a timer, so that collectives need neither timer
+// A monitor looks at a team from a timer, so that collectives need neither timer
 // nor clock. When it finds the same one running twice, it asks the neighbours in
 // the opening exchange where they are, or all members if the deadline is near.
 // The answers are therefore in when the deadline comes, and nobody overruns it.
-type watch struct {
+type monitor struct {
 	armed    atomic.Bool
 	due      atomic.Duration // the deadline since Node.epoch, or 0
-	deadline time.Time       // the owner's copy
+	deadline time.Time       // the same deadline, for the team's owner alone
 
 	// Guarded by Team.mu.
 	timer   *time.Timer
@@ -41,14 +41,14 @@ type watch struct {
 type entry struct {
 	presence presence
 	repeats  int  // how often in a row it has said so
-	asked    bool // and not yet answered
+	asked    bool // a question to it has not been answered yet
 }
 
 // A presence is an answer to the question whether a rank has entered a collective.
 type presence uint8
 
 const (
-	unheard presence = iota
+	unanswered presence = iota
 	arrived
 	late
 	quiescing // late, and waiting in Quiesce with nothing else to do
@@ -56,23 +56,24 @@ const (
 	freed     // late, and it has freed the team
 )
 
-func (w *watch) stop() {
+func (w *monitor) stop() {
 	w.stopped = true
 	if w.timer != nil {
 		w.timer.Stop()
 	}
 }
 
-// keepWatch is called on entering a collective.
-func (t *Team) keepWatch(ctx context.Context) {
-	// Unlike Equal, == takes no time, and a needless call of rewatch is harmless.
-	if deadline, _ := ctx.Deadline(); deadline != t.watch.deadline || !t.watch.armed.Load() {
-		t.rewatch(deadline)
+// armMonitor makes sure, on entering a collective, that the timer is set for ctx's
+// deadline.
+func (t *Team) armMonitor(ctx context.Context) {
+	// Unlike Equal, == takes no time, and a needless call of rearmMonitor is harmless.
+	if deadline, _ := ctx.Deadline(); deadline != t.monitor.deadline || !t.monitor.armed.Load() {
+		t.rearmMonitor(deadline)
 	}
 }
 
-func (t *Team) rewatch(deadline time.Time) {
-	w := &t.watch
+func (t *Team) rearmMonitor(deadline time.Time) {
+	w := &t.monitor
 	var due time.Duration
 	w.deadline = deadline
 	if !deadline.IsZero() {
@@ -90,7 +91,7 @@ func (t *Team) rewatch(deadline time.Time) {
 // setTimerLocked brings the ticks closer together as the deadline nears, and
 // reports whether it is near.
 func (t *Team) setTimerLocked() (near bool) {
-	w := &t.watch
+	w := &t.monitor
 	delay := slowestTick
 	w.next = w.due.Load()
 	if w.next != 0 {
@@ -109,15 +110,15 @@ func (t *Team) setTimerLocked() (near bool) {
 }
 
 func (t *Team) tick() {
-	number, whom := t.lookRound()
+	number, whom := t.planRollCall()
 	for _, r := range whom {
 		t.node.net.Post(t.members[r], startRecord(nil, kindAsk, 0, t.id, number, 0))
 	}
 }
 
-// lookRound sets the next tick and returns whom to ask about which collective.
-func (t *Team) lookRound() (number uint64, whom []int) {
-	w := &t.watch
+// planRollCall sets the next tick and returns whom to ask about which collective.
+func (t *Team) planRollCall() (number uint64, whom []int) {
+	w := &t.monitor
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// The owner stores progress and then loads armed; we do the reverse.
@@ -152,7 +153,7 @@ func (t *Team) lookRound() (number uint64, whom []int) {
 
 // answer tells a job rank whether we have entered a collective of t, which is
 // nil if we have not made it or have freed it.
-func (n *Node) answer(to int, question header, t *Team, g *grave) {
+func (n *Node) answer(to int, question header, t *Team, past *freedTeam) {
 	var entered uint64
 	if t != nil {
 		p := t.state()
@@ -160,14 +161,14 @@ func (n *Node) answer(to int, question header, t *Team, g *grave) {
 		if p&suspendedBit != 0 {
 			entered--
 		}
-	} else if g != nil {
-		entered = g.number
+	} else if past != nil {
+		entered = past.number
 	}
 	number, here := question.number(entered), late
 	switch {
 	case number <= entered:
 		here = arrived
-	case g != nil:
+	case past != nil:
 		here = freed
 	case n.net.Idle():
 		for _, other := range *n.teams.Load() {
@@ -183,24 +184,24 @@ func (n *Node) answer(to int, question header, t *Team, g *grave) {
 
 func (t *Team) receiveAnswer(peer int, h header) error {
 	here, p := presence(h.flag()), t.state()
-	if here == unheard || here > freed {
+	if here == unanswered || here > freed {
 		return corrupt("an unknown answer")
 	}
 	t.mu.Lock()
-	if w := &t.watch; !p.running() || w.number != p.number() || h.number(w.number) != w.number {
+	if w := &t.monitor; !p.running() || w.number != p.number() || h.number(w.number) != w.number {
 		t.mu.Unlock()
 		return nil
 	}
-	e := &t.watch.roll[peer]
+	e := &t.monitor.roll[peer]
 	if e.presence != here {
 		*e = entry{presence: here}
 	}
 	e.asked = false
 	e.repeats++
-	repeats, timed := e.repeats, t.watch.next != 0 && t.watch.next-time.Since(t.node.epoch) < rollCallLead
+	repeats, timed := e.repeats, t.monitor.next != 0 && t.monitor.next-time.Since(t.node.epoch) < rollCallLead
 	t.mu.Unlock()
-	if witness := t.node.Witness; witness != nil && timed && here != arrived {
-		witness.Ask(t.members[peer])
+	if peers := t.node.PeerStatus; peers != nil && timed && here != arrived {
+		peers.Ask(t.members[peer])
 	}
 
 	never := func(instead string) {
@@ -225,13 +226,13 @@ func (t *Team) receiveAnswer(peer int, h header) error {
 func (t *Team) absent() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.watch.number != t.number {
+	if t.monitor.number != t.number {
 		return nil
 	}
 	var absent errs.AbsentError
 	elsewhere := map[presence][]int{}
-	for r, e := range t.watch.roll {
-		if e.presence == unheard && e.asked {
+	for r, e := range t.monitor.roll {
+		if e.presence == unanswered && e.asked {
 			absent.Silent = append(absent.Silent, t.members[r])
 		} else if e.presence > arrived {
 			absent.Late = append(absent.Late, t.members[r])

@@ -30,10 +30,12 @@ func (s *stage) summarySize(size int) int {
 	return bytes
 }
 
-func (s *stage) rides(size int) bool { return s.summarySize(size) <= maxBody }
+// piggybacks reports whether the data is small enough to travel in the records of
+// the opening exchange, in a team of the given size.
+func (s *stage) piggybacks(size int) bool { return s.summarySize(size) <= maxBody }
 
-// alight takes this rank's result from the summary of the whole team.
-func (t *Team) alight(s *stage) error {
+// takeResult takes this rank's result from the summary of the whole team.
+func (t *Team) takeResult(s *stage) error {
 	all, bytes := t.record.body(), s.n*s.width
 	if len(all) != s.summarySize(t.Size()) {
 		return corrupt("a summary of the wrong length")
@@ -57,7 +59,7 @@ func (t *Team) alight(s *stage) error {
 	return nil
 }
 
-// move runs the schedule of a stage that is too large to ride.
+// move runs the schedule of a stage that is too large to piggyback.
 func (m *mover) move(s *stage) error {
 	m.load(s)
 	if s.shape != OpBroadcast && !s.overlapsWell(m.plan.Rank) {

@@ -28,16 +28,16 @@ type Team struct {
 	progress atomic.Uint64
 	fault    atomic.Pointer[fault]
 
-	// The owner's.
+	// Only the team's owner uses these fields.
 	ctx       context.Context
 	number    uint64
 	elements  []element
 	suspended bool // the opening exchange is to be taken up again
 
 	opening
-	shortcuts
-	mover mover
-	watch watch
+	mailboxPath
+	mover   mover
+	monitor monitor
 
 	mu       sync.Mutex
 	departed []*errs.PeerError
@@ -173,7 +173,7 @@ func (t *Team) enter(ctx context.Context, op Op) error {
 		}
 		if t.progress.CompareAndSwap(uint64(p), number<<8|uint64(runningBit)|uint64(op)) {
 			t.ctx, t.number = ctx, number
-			t.keepWatch(ctx)
+			t.armMonitor(ctx)
 			return nil
 		}
 	}
@@ -190,13 +190,13 @@ func (t *Team) perform(c *call) error {
 		c.refusal = fmt.Errorf("%w: the operator is missing", errs.ErrInvalid)
 	}
 	signature := c.signature(layout)
-	rides := c.refusal == nil && c.rides(t.Size())
-	agreed, err := t.open(signature, c, rides)
+	piggybacks := c.refusal == nil && c.piggybacks(t.Size())
+	agreed, err := t.open(signature, c, piggybacks)
 	if t.suspended && err == nil { // that finished the round before this call's
 		t.suspended = false
 		t.number++
 		t.publish(c.op, runningBit)
-		agreed, err = t.open(signature, c, rides)
+		agreed, err = t.open(signature, c, piggybacks)
 	}
 	switch {
 	case err != nil && c.op.tallies() && t.ctx.Err() != nil:
@@ -209,8 +209,8 @@ func (t *Team) perform(c *call) error {
 		if err == nil {
 			return verdict
 		}
-	case rides:
-		err = t.alight(&c.stage)
+	case piggybacks:
+		err = t.takeResult(&c.stage)
 	default:
 		err = t.mover.move(&c.stage)
 	}

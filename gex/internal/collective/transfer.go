@@ -26,7 +26,7 @@ type mover struct {
 	plan  schedule.Plan
 	ready func() bool
 
-	// The owner's. After the first error, every method does nothing.
+	// Only the team's owner uses these. After the first error, every method does nothing.
 	err      error
 	bufs     [3][]byte
 	parts    [][]byte // if set, Src is these, which are the blocks of layout
@@ -35,7 +35,7 @@ type mover struct {
 	scratch  []byte
 	record   header
 	counts   []struct{ sent, received uint64 } // by rank
-	waiting  []transfer                        // for a note
+	waiting  []transfer                        // transfers whose note has not come yet
 
 	fresh atomic.Bool // notes has grown
 	// Guarded by team.mu.
@@ -210,7 +210,7 @@ func (m *mover) take(k key, into []byte) (found, fits bool) {
 	return true, len(body) == len(into)
 }
 
-func (t *Team) receiveNote(peer int, h header) error {
+func (t *Team) queueTransferRecord(peer int, h header) error {
 	m := &t.mover
 	t.mu.Lock()
 	// No schedule has more than a few transfers under way between two ranks.

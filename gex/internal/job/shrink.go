@@ -36,7 +36,7 @@ func (t *Team) Shrink(ctx context.Context, minority bool) (*Team, error) {
 	if !minority {
 		poll.Electorate = founders
 	}
-	defer j.Watchdog.Meet("in Shrink", poll.Members)()
+	defer j.Watchdog.BeginGroupWait("in Shrink", poll.Members)()
 	survivors, round, err := j.Member.Agree(ctx, poll)
 	if err != nil {
 		return nil, err

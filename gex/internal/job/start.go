@@ -18,11 +18,11 @@ import (
 // started is the queue of functions that Team.Start has been given.
 type started struct {
 	pending atomic.Int64
-	runner  atomic.Uint64 // the goroutine whose turn it is
+	runner  atomic.Uint64 // the goroutine that is running one of them, or 0
 	drained notify.List
 
 	mu   sync.Mutex
-	last chan struct{} // closed when the latest has had its turn
+	last chan struct{} // closed when the latest one, and all before it, have finished
 }
 
 func (s *started) blocksCaller() bool {
@@ -64,7 +64,7 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, wat
 			}
 			close(finished)
 		}()
-		err = errs.Failed("Start", awaitTurn(ctx, previous))
+		err = errs.Failed("Start", awaitPrevious(ctx, previous))
 		if err == nil {
 			s.runner.Store(cpu.Goroutine())
 			err = f(ctx)
@@ -74,7 +74,7 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, wat
 	})
 }
 
-func awaitTurn(ctx context.Context, previous <-chan struct{}) error {
+func awaitPrevious(ctx context.Context, previous <-chan struct{}) error {
 	if previous == nil {
 		return nil
 	}
@@ -86,9 +86,10 @@ func awaitTurn(ctx context.Context, previous <-chan struct{}) error {
 	}
 }
 
-// Turn returns Core for a collective, once what was started on the team has
-// returned, unless the caller is part of it.
-func (t *Team) Turn(ctx context.Context) (*collective.Team, error) {
+// AwaitStarted waits for the functions given to Start to return, so that collectives
+// keep their order, and then returns Core. A caller that is itself such a function
+// does not wait.
+func (t *Team) AwaitStarted(ctx context.Context) (*collective.Team, error) {
 	if t != nil && t.started.pending.Load() == 0 {
 		return t.Core, nil
 	}

@@ -14,7 +14,7 @@ import (
 // A Team is a team that the program holds. Its methods that return an error
 // accept a nil Team.
 type Team struct {
-	// Core runs its collectives. Take it through Turn to make one.
+	// Core runs its collectives. Get it from AwaitStarted to call one.
 	Core    *collective.Team
 	job     *Job
 	started started
@@ -35,7 +35,7 @@ func (j *Job) NewTeam(ranks []int) (*Team, error) {
 
 // Split is the collective that divides a team. A negative color gets nil.
 func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
-	core, err := t.Turn(ctx)
+	core, err := t.AwaitStarted(ctx)
 	if err == nil {
 		core, err = core.Split(ctx, color, key)
 	}

@@ -15,7 +15,9 @@ const keptAlarms = 8
 
 // alarms makes sure that a stall is logged once.
 type alarms struct {
-	standing map[string]bool // the stalls that were logged and go on; the goroutine's
+	// ongoing holds the stalls that were logged and have not ended. Only the
+	// watchdog's goroutine uses it, so it needs no lock.
+	ongoing map[string]bool
 
 	mu    sync.Mutex
 	count uint64
@@ -44,8 +46,9 @@ func (w *Watchdog) raise(account string) {
 	w.engine.Log.Warn("gex: stalled: " + account)
 }
 
-// patrol asks ahead of deadlines, and logs the stalls that are new.
-func (w *Watchdog) patrol() {
+// checkStalls logs the stalls that are new. It also asks for the status of the
+// ranks that a wait depends on, if its deadline is near.
+func (w *Watchdog) checkStalls() {
 	e := w.engine
 	var parked []poller.Parked
 	if e.Started() {
@@ -54,19 +57,19 @@ func (w *Watchdog) patrol() {
 	now := e.Clock.Now()
 	w.askAhead(parked, now)
 	old := func(p poller.Parked) bool { return now-p.Since >= w.patience }
-	if w.patience < 0 || e.Started() && !slices.ContainsFunc(parked, old) && len(w.meetingWaits()) == 0 && w.sampler.longestStint(now) < w.patience {
-		w.alarms.standing = nil
+	if w.patience < 0 || e.Started() && !slices.ContainsFunc(parked, old) && len(w.listGroupWaits()) == 0 && w.sampler.longestRun(now) < w.patience {
+		w.alarms.ongoing = nil
 		return
 	}
 
 	own := w.Status()
-	view := w.hearsay.view(own, w.patience*3/4, max(time.Second, w.patience/4))
-	standing := map[string]bool{}
+	view := w.peerStatus.view(own, w.patience*3/4, max(time.Second, w.patience/4))
+	ongoing := map[string]bool{}
 	for _, work := range own.Work {
 		if work.For >= w.patience {
-			standing[work.What] = w.alarms.standing[work.What]
-			if !standing[work.What] && own.Stuck(work, w.patience) {
-				standing[work.What] = true
+			ongoing[work.What] = w.alarms.ongoing[work.What]
+			if !ongoing[work.What] && own.Stuck(work, w.patience) {
+				ongoing[work.What] = true
 				w.raise(fmt.Sprintf("rank %d has been in %s for %s, which must not wait; gexstat -stacks shows where", e.Rank, work.What, status.Span(work.For)))
 			}
 		}
@@ -79,25 +82,26 @@ func (w *Watchdog) patrol() {
 		if wait.For < w.patience {
 			continue
 		}
-		standing[key] = w.alarms.standing[key]
-		if !standing[key] {
-			if account := w.judge(view, own, wait); account != "" {
-				standing[key] = true
+		ongoing[key] = w.alarms.ongoing[key]
+		if !ongoing[key] {
+			if account := w.explainStall(view, own, wait); account != "" {
+				ongoing[key] = true
 				w.raise(account)
 			}
 		}
 	}
-	w.alarms.standing = standing
+	w.alarms.ongoing = ongoing
 }
 
-// judge returns the account of a long wait, if it is this rank's to give now.
-func (w *Watchdog) judge(view *status.View, own *status.Rank, wait status.Wait) string {
+// explainStall returns the text to log for a long wait. It returns "" if the wait is
+// no stall, if answers are still missing, or if another rank will log it.
+func (w *Watchdog) explainStall(view *status.View, own *status.Rank, wait status.Wait) string {
 	if own.Phase == status.Joining {
 		return fmt.Sprintf("rank %d has waited in Join for %s, as not all %d ranks have come; gexstat shows those on this host", own.Rank, status.Span(wait.For), view.Size)
 	}
 	complete := true
 	ask := func(rank int) {
-		_, awaited := w.hearsay.ask(rank, w.patience/2)
+		_, awaited := w.peerStatus.ask(rank, w.patience/2)
 		_, absent := view.Absent[rank]
 		complete = complete && (!awaited || absent || view.Ranks[rank] != nil)
 	}

@@ -19,7 +19,7 @@ const (
 	maxAsked = 4                       // ranks, for one wait
 )
 
-// accounts holds the latest account of each rank.
+// accounts caches the latest account of each rank: the text that says what it is doing.
 type accounts struct {
 	mu sync.Mutex
 	of map[int]account
@@ -43,8 +43,8 @@ func (w *Watchdog) askAhead(parked []poller.Parked, now time.Duration) {
 	}
 }
 
-// Ask implements collective.Witness.
-func (w *Watchdog) Ask(rank int) { w.hearsay.ask(rank, recent) }
+// Ask implements collective.PeerStatus.
+func (w *Watchdog) Ask(rank int) { w.peerStatus.ask(rank, recent) }
 
 // explain is the poller's hook for a wait whose deadline has expired.
 func (w *Watchdog) explain(p poller.Parked) string {
@@ -52,14 +52,14 @@ func (w *Watchdog) explain(p poller.Parked) string {
 	waited := w.engine.Clock.Now() - p.Since
 	for _, rank := range ranks {
 		// The grace runs from the question, so a silent rank costs it only once.
-		if asked, awaited := w.hearsay.ask(rank, max(recent, min(waited, usable/2))); awaited && waited >= 20*time.Millisecond {
-			w.hearsay.await(rank, asked+min(waited/20, maxGrace))
+		if asked, awaited := w.peerStatus.ask(rank, max(recent, min(waited, usable/2))); awaited && waited >= 20*time.Millisecond {
+			w.peerStatus.await(rank, asked+min(waited/20, maxGrace))
 		}
 	}
 	return w.Describe(ranks)
 }
 
-// Describe implements collective.Witness. It does not wait.
+// Describe implements collective.PeerStatus. It does not wait.
 func (w *Watchdog) Describe(ranks []int) string {
 	if len(ranks) == 0 {
 		return ""
@@ -72,7 +72,7 @@ func (w *Watchdog) Describe(ranks []int) string {
 		return last.text
 	}
 	own := w.Status()
-	view := w.hearsay.view(own, usable, silence)
+	view := w.peerStatus.view(own, usable, silence)
 	view.Caller = own
 	text := view.Describe(ranks)
 	if len(ranks) == 1 {

@@ -20,13 +20,13 @@ const (
 	fewTasks = 64
 )
 
-// A stint is a value, and the time since which it has been seen unchanged.
-type stint[T comparable] struct {
+// timed holds a value and the time since which it has been seen unchanged.
+type timed[T comparable] struct {
 	value T
 	since time.Duration
 }
 
-func (s *stint[T]) see(value T, now time.Duration) (changed bool) {
+func (s *timed[T]) see(value T, now time.Duration) (changed bool) {
 	changed = value != s.value
 	if changed {
 		s.value, s.since = value, now
@@ -34,14 +34,15 @@ func (s *stint[T]) see(value T, now time.Duration) (changed bool) {
 	return changed
 }
 
-// occupant is what runs on an endpoint.
-type occupant struct {
+// activity is what runs on an endpoint.
+type activity struct {
 	handler  *dispatch.Handler // nil for Do
 	running  bool
 	position dispatch.Position
 }
 
-// callback is the one that runs, by the number that have returned.
+// callback identifies the running completion callback by how many have returned
+// before it.
 type callback struct {
 	running  bool
 	returned uint64
@@ -56,14 +57,14 @@ type sampler struct {
 	pause time.Duration
 
 	mu        sync.Mutex
-	began     time.Duration // the latest Join
+	began     time.Duration // when Join was last called
 	looked    time.Duration
-	endpoints map[*dispatch.Endpoint]*stint[occupant]
-	callback  stint[callback]
-	events    stint[uint64]        // the sum of all that counts as progress
+	endpoints map[*dispatch.Endpoint]*timed[activity]
+	callback  timed[callback]
+	events    timed[uint64]        // the sum of all that counts as progress
 	moved     time.Duration        // when any of those last changed
-	cpu       stint[time.Duration] // the process's, when the window opened
-	computed  time.Duration
+	cpu       timed[time.Duration] // the process's CPU time at the start of the current computeWindow
+	computed  time.Duration        // when the process was last found computing
 
 	sampled time.Duration
 	tasks   map[*dispatch.Handler]int
@@ -72,7 +73,7 @@ type sampler struct {
 
 func (s *sampler) init(e *engine.Engine, teams *collective.Node, pause time.Duration) {
 	s.engine, s.teams, s.pause = e, teams, pause
-	s.endpoints, s.times = map[*dispatch.Endpoint]*stint[occupant]{}, map[*dispatch.Handler]time.Duration{}
+	s.endpoints, s.times = map[*dispatch.Endpoint]*timed[activity]{}, map[*dispatch.Handler]time.Duration{}
 }
 
 func (s *sampler) begin() {
@@ -80,7 +81,7 @@ func (s *sampler) begin() {
 	defer s.mu.Unlock()
 	now := s.engine.Clock.Now()
 	s.began, s.looked, s.moved, s.sampled = now, now, now, now
-	s.cpu, s.computed = stint[time.Duration]{processCPU(), now}, now-time.Hour
+	s.cpu, s.computed = timed[time.Duration]{processCPU(), now}, now-time.Hour
 }
 
 // sampleHandlers charges the time since the last sample to the handlers that run
@@ -116,10 +117,10 @@ func (s *sampler) lookLocked(now time.Duration) (moved bool) {
 	s.looked = now
 	for _, e := range s.engine.Dispatcher.Endpoints() {
 		if s.endpoints[e] == nil {
-			s.endpoints[e] = new(stint[occupant])
+			s.endpoints[e] = new(timed[activity])
 		}
 		h, running := e.Running()
-		moved = s.endpoints[e].see(occupant{h, running, e.Position()}, now) || moved
+		moved = s.endpoints[e].see(activity{h, running, e.Position()}, now) || moved
 	}
 	unfinished, ever := s.engine.Callbacks()
 	moved = s.callback.see(callback{unfinished > 0, ever - unfinished}, now) || moved
@@ -129,7 +130,7 @@ func (s *sampler) lookLocked(now time.Duration) (moved bool) {
 	return moved
 }
 
-// sampleProgress returns for how long the rank has made none.
+// sampleProgress returns how long the rank has gone without progress.
 func (s *sampler) sampleProgress() time.Duration {
 	e := s.engine
 	var events uint64
@@ -151,7 +152,7 @@ func (s *sampler) sampleProgress() time.Duration {
 		s.moved = now
 	}
 	if computing := cpu-s.cpu.value >= computeTime; computing || now-s.cpu.since >= computeWindow {
-		s.cpu = (stint[time.Duration]{cpu, now})
+		s.cpu = (timed[time.Duration]{cpu, now})
 		if computing {
 			s.computed = now
 		}
@@ -159,8 +160,8 @@ func (s *sampler) sampleProgress() time.Duration {
 	return now - s.moved
 }
 
-// longestStint returns how long a plain handler, Do or callback has been running.
-func (s *sampler) longestStint(now time.Duration) (longest time.Duration) {
+// longestRun returns how long a plain handler, Do or callback has been running.
+func (s *sampler) longestRun(now time.Duration) (longest time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, o := range s.endpoints {

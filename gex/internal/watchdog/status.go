@@ -51,7 +51,7 @@ func (w *Watchdog) Status() *status.Rank {
 			r.Teams = append(r.Teams, status.Team{ID: t.ID, Entered: t.Number})
 		}
 	}
-	r.Waits = append(w.meetingWaits(), w.waits(teams)...)
+	r.Waits = append(w.listGroupWaits(), w.waits(teams)...)
 	return r
 }
 
@@ -81,7 +81,7 @@ func (s *sampler) describe(r *status.Rank) time.Duration {
 	return s.began
 }
 
-func (o occupant) name(e *dispatch.Endpoint) string {
+func (o activity) name(e *dispatch.Endpoint) string {
 	name := "Endpoint.Do"
 	if o.handler != nil {
 		name = fmt.Sprintf("handler %q", o.handler.Name)

@@ -14,8 +14,8 @@ import (
 	"github.com/activemsg/activemsg/poller"
 )
 
-// handInTime bounds what a stopped gexrun can add to Close or Abort.
-const handInTime = 2 * time.Second
+// finalReportTimeout bounds what a stopped gexrun can add to Close or Abort.
+const finalReportTimeout = 2 * time.Second
 
 // jobName is equal on a job's ranks. Only under gexrun is it unique before they
 // have met, and so it changes then.
@@ -45,7 +45,7 @@ func (w *Watchdog) listen() {
 	w.listener.Close()
 	w.job = job
 	opened := make(chan error)
-	go func() { // for its labels, which the listener's goroutines inherit
+	go func() { // It exists to set the pprof labels, which the listener's goroutines inherit
 		pprof.SetGoroutineLabels(poller.Role(e.Context, "gexstat"))
 		var err error
 		w.listener, err = probe.Serve(probe.NewPlace(job, e.Rank, e.Size), func(q probe.Question) probe.Answer { return w.answer(job, q) })
@@ -69,8 +69,9 @@ func (w *Watchdog) answer(job string, q probe.Question) probe.Answer {
 	return a
 }
 
-// handIn gives gexrun the rank's last word, if it makes a report.
-func (w *Watchdog) handIn(failure error) {
+// sendFinalReport sends the rank's final status and counters to gexrun, if gexrun
+// is making a report.
+func (w *Watchdog) sendFinalReport(failure error) {
 	if w.reportTo == "" {
 		return
 	}
@@ -79,9 +80,9 @@ func (w *Watchdog) handIn(failure error) {
 	if failure != nil {
 		a.Status.Phase, a.Status.Failure = status.Failed, failure.Error()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), handInTime)
+	ctx, cancel := context.WithTimeout(context.Background(), finalReportTimeout)
 	defer cancel()
-	if err := probe.HandIn(ctx, w.reportTo, a); err != nil {
+	if err := probe.Submit(ctx, w.reportTo, a); err != nil {
 		w.engine.Log.Warn("gex: gexrun's report will lack this rank's last counters", "error", err)
 	}
 }

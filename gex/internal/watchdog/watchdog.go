@@ -1,4 +1,4 @@
-// Package watchdog looks at a rank from the side, so that messages pay nothing for
+// Package watchdog observes a rank by sampling, so that messages pay nothing for
 // it. One goroutine samples the rank, answers its peers' questions and raises
 // the alarm about stalls; a socket answers gexstat and gexrun.
 package watchdog
@@ -24,7 +24,7 @@ import (
 const (
 	slowestRound = 250 * time.Millisecond // its counters, and an idle rank's handlers
 	busySample   = 50 * time.Millisecond  // its handlers, while traffic flows
-	// The same while gexrun makes a report.
+	// While gexrun makes a report, busy and idle handlers are sampled more often.
 	reportSample     = 2 * time.Millisecond
 	reportIdleSample = 25 * time.Millisecond
 )
@@ -33,26 +33,26 @@ const (
 type Watchdog struct {
 	engine   *engine.Engine
 	teams    *collective.Node
-	patience time.Duration // negative: no alarms
-	round    time.Duration
+	patience time.Duration // how long a stall lasts before it is logged; if negative, none is
+	round    time.Duration // the time between checks for progress and stalls
 	stats    func() ([]byte, error)
-	reportTo string
+	reportTo string // where gexrun collects its report, if it makes one
 	host     string
 	program  string
 
-	crowd    atomic.Int64 // ranks for each core of this host
-	sampler  sampler
-	hearsay  hearsay
-	alarms   alarms
-	accounts accounts
-	meetings meetings
+	ranksPerCore atomic.Int64 // on this host, rounded down
+	sampler      sampler
+	peerStatus   peerStatus
+	alarms       alarms
+	accounts     accounts
+	groupWaits   groupWaits
 
 	lifecycle sync.Mutex
-	joins     int // calls under way
-	over      bool
-	halt      func() // set while the goroutine runs
+	joins     int    // calls of Join that are under way
+	over      bool   // the engine has stopped
+	halt      func() // stops the watchdog's goroutine; nil unless it runs
 	listener  *probe.Listener
-	job       string // the listener's
+	job       string // the job name under which listener was opened
 }
 
 // Attach returns the watchdog of an engine that has not joined yet. stats returns
@@ -71,8 +71,8 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 		w.round = min(w.round, patience/8)
 	}
 	w.sampler.init(e, teams, w.round+min(max(patience/2, 100*time.Millisecond), 2*time.Second))
-	w.hearsay.init(e)
-	e.Explain, teams.Witness = w.explain, w
+	w.peerStatus.init(e)
+	e.Explain, teams.PeerStatus = w.explain, w
 	e.OnStart(func() {
 		w.lifecycle.Lock()
 		defer w.lifecycle.Unlock()
@@ -81,7 +81,7 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 	e.OnJoin(func(context.Context) error {
 		if e.Mesh != nil {
 			_, nearby := e.Mesh.Nearby()
-			w.crowd.Store(int64(nearby / runtime.NumCPU()))
+			w.ranksPerCore.Store(int64(nearby / runtime.NumCPU()))
 		}
 		return nil
 	})
@@ -135,7 +135,7 @@ func (w *Watchdog) stop(failure error) {
 		return
 	}
 	w.halt()
-	w.handIn(failure)
+	w.sendFinalReport(failure)
 	w.listener.Close()
 	w.halt, w.listener, w.job = nil, nil, ""
 }
@@ -149,8 +149,8 @@ func (w *Watchdog) run(stopping <-chan struct{}) {
 		select {
 		case <-stopping:
 			return
-		case <-w.hearsay.asked:
-			w.hearsay.answer(w.Status())
+		case <-w.peerStatus.asked:
+			w.peerStatus.answer(w.Status())
 			continue
 		case <-timer.C:
 		}
@@ -159,10 +159,10 @@ func (w *Watchdog) run(stopping <-chan struct{}) {
 		busy := w.sampler.sampleHandlers(due)
 		if due {
 			if nextRound > 0 && now-nextRound > w.sampler.pause {
-				w.hearsay.forget()
+				w.peerStatus.forget()
 			}
 			nextRound, active = now+w.round, w.sampler.sampleProgress() < w.round
-			w.patrol()
+			w.checkStalls()
 		}
 		// Only a report is worth waking a rank whose handlers have stood still.
 		active = active || busy
@@ -181,5 +181,5 @@ func (w *Watchdog) period(busy bool) time.Duration {
 	case w.reportTo != "":
 		period = reportIdleSample
 	}
-	return min(period*time.Duration(max(1, w.crowd.Load())), w.round)
+	return min(period*time.Duration(max(1, w.ranksPerCore.Load())), w.round)
 }

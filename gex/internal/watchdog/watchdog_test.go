@@ -27,7 +27,7 @@ type message = gex.Message[int64]
 func TestSkippedBarrierIsLoggedOnceForTheTeam(t *testing.T) {
 	const alarm = " waits in barrier 2 for "
 	for late, first := range map[int]int{0: 1, 2: 0} {
-		var log book
+		var log jobLog
 		var outside, inside sync.WaitGroup
 		outside.Add(4)
 		inside.Add(3)
@@ -63,7 +63,7 @@ func TestSkippedBarrierIsLoggedOnceForTheTeam(t *testing.T) {
 func TestHandlerStuckOnALock(t *testing.T) {
 	gextest.EachTransport(t, func(t *testing.T, transport gextest.Option) {
 		const inHandler, waits = `rank 1 has been in handler "a\x1b[2J\nb" for`, `stalled: rank 0 waits for the reply of "c\nd" from rank 1`
-		var log book
+		var log jobLog
 		var lock sync.Mutex
 		lock.Lock()
 		gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
@@ -95,11 +95,11 @@ func TestHandlerStuckOnALock(t *testing.T) {
 func withheld(t *testing.T, config gextest.Option, hold func(), send func(context.Context, *gex.Runtime, func(context.Context) error)) {
 	holding := make(chan struct{})
 	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
-		lane := rt.Endpoint("lane")
-		h := gex.Handle(rt, "sink", func(context.Context, message) error { return nil }, gex.On(lane))
+		side := rt.Endpoint("side")
+		h := gex.Handle(rt, "sink", func(context.Context, message) error { return nil }, gex.On(side))
 		require.NoError(t, rt.Join(ctx))
 		if rt.Rank() == 1 {
-			return lane.Do(ctx, func() {
+			return side.Do(ctx, func() {
 				close(holding)
 				hold()
 			})
@@ -116,9 +116,9 @@ func withheld(t *testing.T, config gextest.Option, hold func(), send func(contex
 }
 
 func TestReceiverThatGivesNoCredit(t *testing.T) {
-	var log book
+	var log jobLog
 	withheld(t, log.config(quick), func() {
-		assert.Regexp(t, `; rank 1 is in Endpoint.Do on endpoint "lane"`, log.await(t, "rank 0 waits for credit from rank 1"))
+		assert.Regexp(t, `; rank 1 is in Endpoint.Do on endpoint "side"`, log.await(t, "rank 0 waits for credit from rank 1"))
 	}, func(ctx context.Context, rt *gex.Runtime, fill func(context.Context) error) {
 		require.NoError(t, fill(ctx))
 		assert.NotZero(t, rt.Stats().Peers[1].CreditStalls)
@@ -138,8 +138,8 @@ func untilAccounted(ctx context.Context, t *testing.T, expire func(context.Conte
 
 func TestDeadlinesGiveTheAccount(t *testing.T) {
 	t.Parallel()
-	const account = `waiting for credit from rank 1: context deadline exceeded; rank 1 is in Endpoint.Do on endpoint "lane"`
-	var log book
+	const account = `waiting for credit from rank 1: context deadline exceeded; rank 1 is in Endpoint.Do on endpoint "side"`
+	var log jobLog
 	done := make(chan struct{})
 	withheld(t, log.config(-1), func() { <-done }, func(ctx context.Context, _ *gex.Runtime, fill func(context.Context) error) {
 		defer close(done)
@@ -184,7 +184,7 @@ func TestQuiesceDeadlineSaysWhatTheLateRankDoes(t *testing.T) {
 
 func TestDeadlockIsFollowedRound(t *testing.T) {
 	const inBarrier = "rank 1 waits in barrier 1 for rank 0"
-	var log book
+	var log jobLog
 	entered, passed := make(chan struct{}), make(chan struct{})
 	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
 		after := gex.Handle(rt, "after", func(context.Context, message) error {
@@ -213,7 +213,7 @@ func TestDeadlockIsFollowedRound(t *testing.T) {
 }
 
 func TestSkippedShrink(t *testing.T) {
-	var log book
+	var log jobLog
 	joined := make(chan struct{})
 	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
 		require.NoError(t, rt.Join(ctx))
@@ -228,7 +228,7 @@ func TestSkippedShrink(t *testing.T) {
 }
 
 func TestStuckCallback(t *testing.T) {
-	var log book
+	var log jobLog
 	gextest.Run(t, 1, func(ctx context.Context, rt *gex.Runtime) error {
 		h := gex.Handle(rt, "h", func(context.Context, message) error { return nil })
 		require.NoError(t, rt.Join(ctx))
@@ -241,7 +241,7 @@ func TestStuckCallback(t *testing.T) {
 func TestLongHealthyWorkRaisesNoAlarm(t *testing.T) {
 	t.Parallel()
 	const patience = 400 * time.Millisecond
-	var log book
+	var log jobLog
 	last, longest := time.Now(), time.Duration(0)
 	step := func() { last, longest = time.Now(), max(longest, time.Since(last)) }
 	gextest.Run(t, 3, func(ctx context.Context, rt *gex.Runtime) error {

@@ -30,6 +30,6 @@ func TestAnyStatusFitsInARecord(t *testing.T) {
 
 func TestBadAnswerFailsThePeer(t *testing.T) {
 	for _, body := range []string{"", "{", `{"rank":2}`, `{"rank":1,"waits":7}`} {
-		assert.ErrorIs(t, new(hearsay).takeAnswer(1, 0, []byte(body)), errs.ErrCorrupt, body)
+		assert.ErrorIs(t, new(peerStatus).takeAnswer(1, 0, []byte(body)), errs.ErrCorrupt, body)
 	}
 }

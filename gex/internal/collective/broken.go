@@ -7,13 +7,14 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// A notice says that a team is broken. Its word is one more than the job rank
-// that is down, or zero. Its body is two bitmaps of the team, the late and the
-// silent, and then the cause as errs.Append encodes it.
+// A broken-team record (kindBroken) tells a member that its team has failed for
+// good. Its word is one more than the job rank that is down, or zero. Its body is
+// two bitmaps of the team, the late members and the silent ones, and then the cause
+// as errs.Append encodes it.
 
 func (t *Team) bitmapSize() int { return min((t.Size()+7)/8, maxBody/4) }
 
-func (t *Team) notice(number uint64, cause error) header {
+func (t *Team) brokenRecord(number uint64, cause error) header {
 	var word uint64
 	if down, ok := errors.AsType[*errs.PeerError](cause); ok {
 		word, cause = uint64(down.Rank)+1, down.Err
@@ -33,7 +34,7 @@ func (t *Team) notice(number uint64, cause error) header {
 	return record[:min(len(record), MaxRecord)]
 }
 
-func (t *Team) receiveNotice(peer int, h header) error {
+func (t *Team) receiveBroken(peer int, h header) error {
 	n, body := t.bitmapSize(), h.body()
 	if len(body) < 2*n || h.word() > uint64(t.node.size) {
 		return corrupt("a malformed notice")

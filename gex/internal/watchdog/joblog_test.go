@@ -14,28 +14,28 @@ import (
 	"github.com/activemsg/activemsg/gex/gextest"
 )
 
-// book is a job's log.
-type book struct {
+// jobLog is a job's log.
+type jobLog struct {
 	mu    sync.Mutex
 	lines []string
 }
 
-func (b *book) Enabled(context.Context, slog.Level) bool { return true }
-func (b *book) WithAttrs([]slog.Attr) slog.Handler       { return b }
-func (b *book) WithGroup(string) slog.Handler            { return b }
+func (b *jobLog) Enabled(context.Context, slog.Level) bool { return true }
+func (b *jobLog) WithAttrs([]slog.Attr) slog.Handler       { return b }
+func (b *jobLog) WithGroup(string) slog.Handler            { return b }
 
-func (b *book) Handle(_ context.Context, r slog.Record) error {
+func (b *jobLog) Handle(_ context.Context, r slog.Record) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lines = append(b.lines, r.Message)
 	return nil
 }
 
-func (b *book) config(patience time.Duration) gextest.Option {
+func (b *jobLog) config(patience time.Duration) gextest.Option {
 	return gextest.Config(gex.Config{Logger: slog.New(b), Watchdog: patience, Limits: gex.Limits{Window: 64 << 10}})
 }
 
-func (b *book) with(text string) (lines []string) {
+func (b *jobLog) with(text string) (lines []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, line := range b.lines {
@@ -47,7 +47,7 @@ func (b *book) with(text string) (lines []string) {
 }
 
 // await returns the first line that has text.
-func (b *book) await(t *testing.T, text string) string {
+func (b *jobLog) await(t *testing.T, text string) string {
 	for deadline := time.Now().Add(20 * time.Second); len(b.with(text)) == 0; time.Sleep(time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "the log lacks %q: %q", text, b.with(""))
 	}
