@@ -42,7 +42,7 @@ type report struct {
 	stopPolling func()
 
 	mu      sync.Mutex
-	words   map[source]word
+	latest  map[source]rankReport
 	verdict string // at the timeout
 }
 
@@ -52,8 +52,8 @@ type source struct {
 	rank int
 }
 
-// word is the latest from a rank.
-type word struct {
+// rankReport is the latest answer from a rank.
+type rankReport struct {
 	*probe.Answer
 	state string
 	at    time.Time
@@ -65,7 +65,7 @@ func newReport(s settings) (r *report, err error) {
 	if s.report == "" {
 		return nil, nil
 	}
-	r = &report{settings: s, addr: "@gex-report-" + rand.Text(), began: time.Now(), words: map[source]word{}, stopPolling: func() {}}
+	r = &report{settings: s, addr: "@gex-report-" + rand.Text(), began: time.Now(), latest: map[source]rankReport{}, stopPolling: func() {}}
 	r.collector, err = probe.Collect(r.addr, r.takeLast)
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (r *report) env() string {
 func (r *report) takeLast(a *probe.Answer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.words[source{a.Job, a.Status.Rank}] = word{a, strings.TrimSuffix(fmt.Sprint(a.Status.Phase, ": ", a.Status.Failure), ": "), time.Now(), true}
+	r.latest[source{a.Job, a.Status.Rank}] = rankReport{a, strings.TrimSuffix(fmt.Sprint(a.Status.Phase, ": ", a.Status.Failure), ": "), time.Now(), true}
 }
 
 // take records a survey that began at a time.
@@ -101,9 +101,9 @@ func (r *report) take(found *probe.Job, at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for rank, a := range found.Answers {
-		// A rank answers for a moment after its last word; later, it has joined anew.
-		if old := r.words[source{a.Job, rank}]; at.After(old.at) && (!old.last || at.Sub(old.at) > time.Second) {
-			r.words[source{a.Job, rank}] = word{a, found.View.Doing(rank), at, false}
+		// A rank answers for a moment after its final report; later, it has joined anew.
+		if old := r.latest[source{a.Job, rank}]; at.After(old.at) && (!old.last || at.Sub(old.at) > time.Second) {
+			r.latest[source{a.Job, rank}] = rankReport{a, found.View.Doing(rank), at, false}
 		}
 	}
 }
@@ -168,7 +168,7 @@ func (r *report) write(failure error) error {
 
 func (r *report) describe(rank int) (p page.Rank) {
 	p.Ending, _ = ending(r.job, rank)
-	w, heard := r.words[source{probe.JobName(r.job.Addr()), rank}]
+	w, heard := r.latest[source{probe.JobName(r.job.Addr()), rank}]
 	if stats := new(gex.Stats); heard && json.Unmarshal(w.Stats, stats) == nil && len(stats.Peers) == r.ranks {
 		p.Stats, p.State, p.Alarms, p.Final, p.Seen = stats, w.state, w.Status.Alarms, w.last, w.at.Sub(r.began)
 	}

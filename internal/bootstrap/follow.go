@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	dialTimeout = 3 * time.Second // before the next address gets its turn
+	dialTimeout = 3 * time.Second // before the next address is tried
 	maxBackoff  = 250 * time.Millisecond
 )
 
@@ -33,7 +33,7 @@ func (r *round) follow(ctx context.Context) (*Directory, error) {
 	}
 	defer conn.Close()
 	n := r.newNode()
-	defer n.endLate(ctx, conn)()
+	defer n.expireAfterGrace(ctx, conn)()
 
 	e := r.prepare(r.chooseIP(ipOf(conn.LocalAddr())))
 	if e.Fault == nil && r.Size > r.fanout+1 {
@@ -133,7 +133,7 @@ func (r *round) relay(ctx context.Context, n *node, network string) string {
 func (r *round) await(ctx context.Context, n *node, conn net.Conn, e *entry) message {
 	// After a failed write the verdict may still be there to read.
 	_ = message{Entry: e}.write(conn)
-	m := r.hear(ctx, conn, 0)
+	m := r.receive(ctx, conn, 0)
 	if m.Seat == nil {
 		return m
 	}
@@ -147,11 +147,11 @@ func (r *round) await(ctx context.Context, n *node, conn net.Conn, e *entry) mes
 		conn.Close()
 		conn = parent
 		defer conn.Close()
-		defer n.endLate(ctx, conn)()
+		defer n.expireAfterGrace(ctx, conn)()
 	}
 
 	verdict := make(chan message, 1)
-	go func() { verdict <- r.hear(ctx, conn, place.Parent) }()
+	go func() { verdict <- r.receive(ctx, conn, place.Parent) }()
 	for done := ctx.Done(); ; {
 		select {
 		case m := <-verdict:
@@ -187,8 +187,9 @@ func (r *round) attach(ctx context.Context, place seat) net.Conn {
 	return conn
 }
 
-// hear reads a message from above, and makes a verdict of a failure to.
-func (r *round) hear(ctx context.Context, conn net.Conn, from int) message {
+// receive reads a message from the parent or rank 0. If it cannot, it returns a
+// verdict of failure that says why.
+func (r *round) receive(ctx context.Context, conn net.Conn, from int) message {
 	m, err := readMessage(conn, maxDownward)
 	switch {
 	case err == nil:

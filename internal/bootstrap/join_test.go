@@ -212,7 +212,7 @@ func sit(t *testing.T, o Options, rank int) (net.Conn, message) {
 	require.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
 	require.NoError(t, message{Entry: &entry{Rank: rank, Size: o.Size}}.write(conn))
-	return conn, r.hear(t.Context(), conn, 0)
+	return conn, r.receive(t.Context(), conn, 0)
 }
 
 // startTwice starts two processes as one rank and returns the one that rank 0

@@ -14,10 +14,10 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// A roll is rank 0's record of who has come. Ranks are seated in the order of
+// A roster is rank 0's record of who has come. Ranks are seated in the order of
 // arrival, so the tree has no gaps where ranks are missing, and rank 0 keeps a
 // connection only to its own children.
-type roll struct {
+type roster struct {
 	*round
 	*node
 	full chan struct{} // closed once every rank is seated
@@ -39,31 +39,31 @@ func (r *round) lead(ctx context.Context) (*Directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	roll := &roll{round: r, node: r.newNode(), full: make(chan struct{}),
+	roster := &roster{round: r, node: r.newNode(), full: make(chan struct{}),
 		entries: make([]*entry, r.Size), profiles: map[string][]byte{}, reached: map[netip.Addr]int{}}
-	acceptor := r.acceptor(func(conn net.Conn, _ []byte) { roll.admit(ctx, conn) })
-	acceptor.Reject = roll.reject
-	roll.serve(acceptor, l)
+	acceptor := r.acceptor(func(conn net.Conn, _ []byte) { roster.admit(ctx, conn) })
+	acceptor.Reject = roster.reject
+	roster.serve(acceptor, l)
 
 	var verdict message
 	select {
-	case <-roll.full:
-		verdict = roll.complete()
-	case f := <-roll.faults:
-		verdict.Fault = roll.explain(f)
+	case <-roster.full:
+		verdict = roster.complete()
+	case f := <-roster.faults:
+		verdict.Fault = roster.explain(f)
 	case <-ctx.Done():
-		verdict.Fault = roll.explain(withdrawal(ctx, 0))
+		verdict.Fault = roster.explain(withdrawal(ctx, 0))
 	}
 	encoded := verdict.encode()
 	if len(encoded) > maxDownward {
 		verdict = message{Fault: newFault(errs.ErrTooLarge, fmt.Sprintf("the ranks' handler tables differ too much: together they exceed %d bytes", maxDownward))}
 		encoded = verdict.encode()
 	}
-	roll.decide(encoded)
+	roster.decide(encoded)
 	return verdict.outcome(r.Size)
 }
 
-func (r *roll) admit(ctx context.Context, conn net.Conn) {
+func (r *roster) admit(ctx context.Context, conn net.Conn) {
 	rank, seated, moved := 0, false, false
 	left := r.attend(ctx, conn, func(m message) *message {
 		switch {
@@ -89,7 +89,7 @@ func (r *roll) admit(ctx context.Context, conn net.Conn) {
 }
 
 // enter records e and returns its seat, or the reason to refuse it.
-func (r *roll) enter(e *entry, conn net.Conn) (seat, *fault) {
+func (r *roster) enter(e *entry, conn net.Conn) (seat, *fault) {
 	if e.Size != r.Size || e.Rank < 1 || e.Rank >= r.Size {
 		f := newFault(errs.ErrMismatch, fmt.Sprintf("%v: the job's size is %d on rank 0 but %d on rank %d", errs.ErrMismatch, r.Size, e.Size, e.Rank))
 		r.report(f)
@@ -123,7 +123,7 @@ func (r *roll) enter(e *entry, conn net.Conn) (seat, *fault) {
 	return place, nil
 }
 
-func (r *roll) countSeated() {
+func (r *roster) countSeated() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.seated++
@@ -133,7 +133,7 @@ func (r *roll) countSeated() {
 }
 
 // reject fails the job only for a proven member of it.
-func (r *roll) reject(from net.Addr, err error) {
+func (r *roster) reject(from net.Addr, err error) {
 	r.dropped.Inc()
 	switch {
 	case errors.Is(err, errs.ErrMismatch):
@@ -146,7 +146,7 @@ func (r *roll) reject(from net.Addr, err error) {
 }
 
 // noteLocked keeps a few refusals, since they may be why a rank is missing.
-func (r *roll) noteLocked(what string, from net.Addr) {
+func (r *roster) noteLocked(what string, from net.Addr) {
 	if len(r.refusals) < 4 && !slices.Contains(r.refusals, what) {
 		r.refusals = append(r.refusals, what)
 		r.log.Warn("gex: "+what, "from", from)
@@ -155,7 +155,7 @@ func (r *roll) noteLocked(what string, from net.Addr) {
 
 // complete adds rank 0's own entry. That comes last because only the others'
 // connections show which of its addresses they can reach.
-func (r *roll) complete() message {
+func (r *roster) complete() message {
 	r.mu.Lock()
 	var best netip.Addr
 	for ip, count := range r.reached {
@@ -170,7 +170,7 @@ func (r *roll) complete() message {
 }
 
 // explain adds to f what only rank 0 knows.
-func (r *roll) explain(f *fault) *fault {
+func (r *roster) explain(f *fault) *fault {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	parts := []string{f.Text}

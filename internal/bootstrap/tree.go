@@ -59,7 +59,7 @@ func (n *node) decide(verdict []byte) {
 // Each of its messages goes to handle, which may return a reply. It reports
 // whether the rank hung up before the verdict.
 func (n *node) attend(ctx context.Context, conn net.Conn, handle func(message) *message) (left bool) {
-	defer n.endLate(ctx, conn)()
+	defer n.expireAfterGrace(ctx, conn)()
 	inbox := make(chan message)
 	go func() {
 		defer close(inbox)
@@ -95,8 +95,8 @@ func (n *node) attend(ctx context.Context, conn net.Conn, handle func(message) *
 	}
 }
 
-// endLate makes conn's reads and writes fail a little after ctx ends.
-func (n *node) endLate(ctx context.Context, conn net.Conn) (stop func() bool) {
+// expireAfterGrace makes conn's reads and writes fail a little after ctx ends.
+func (n *node) expireAfterGrace(ctx context.Context, conn net.Conn) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(n.grace)) })
 }
 

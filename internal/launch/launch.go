@@ -47,7 +47,7 @@ type Options struct {
 	// Unclosed, if set, is told of the ranks that exited without Close, if none failed.
 	Unclosed func(ranks []int)
 
-	// Adopt makes this process the heir of the ranks' orphans, to kill even those
+	// Adopt makes this process the reaper of the ranks' orphans, to kill even those
 	// that left their process group. It must then start no other children.
 	Adopt bool
 
@@ -103,7 +103,7 @@ func (j *Job) run(started chan<- error) {
 	}
 	j.notices = notices
 	defer notices.Close()
-	adopting := j.options.Adopt && becomeHeir()
+	adopting := j.options.Adopt && becomeSubreaper()
 	j.watchdog = startWatchdog(notices)
 	s := newSupervisor(j, inbox, adopting)
 	started <- j.startRanks()

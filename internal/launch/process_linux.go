@@ -18,10 +18,10 @@ func rankAttributes(takesTerminal bool) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Noctty: takesTerminal, Pdeathsig: syscall.SIGKILL}
 }
 
-// becomeHeir has orphaned descendants become children of this process. It
+// becomeSubreaper has orphaned descendants become children of this process. It
 // declines if there are children already, as a shell leaves behind for >(tee):
 // those must not be taken for orphans.
-func becomeHeir() bool {
+func becomeSubreaper() bool {
 	if _, err := os.Stat(fmt.Sprintf("/proc/self/task/%d/children", os.Getpid())); err != nil || children() != nil {
 		return false
 	}

@@ -12,6 +12,6 @@ func rankAttributes(takesTerminal bool) *syscall.SysProcAttr {
 }
 
 // Orphans are adopted on Linux only.
-func becomeHeir() bool           { return false }
+func becomeSubreaper() bool      { return false }
 func reapOrphans(func(int) bool) {}
 func killOrphans()               {}

@@ -58,7 +58,7 @@ func (s *supervisor) run() error {
 	for s.history = newHistory(len(s.ranks)); s.history.alive > 0; {
 		select {
 		case n := <-s.news:
-			s.hear(n)
+			s.handleNotice(n)
 		case reason := <-s.stops:
 			s.end(reason)
 		case <-s.settle:
@@ -83,7 +83,7 @@ func (s *supervisor) started(pid int) bool {
 	})
 }
 
-func (s *supervisor) hear(n notice.Notice) {
+func (s *supervisor) handleNotice(n notice.Notice) {
 	s.history.note(n)
 	if n.Kind == notice.Exited && s.history.has(n.Rank) {
 		if status, exited := s.Status(n.Rank); exited {

@@ -92,9 +92,9 @@ func (b *backing) unmap() {
 	b.closeFile()
 }
 
-// bury gives back the pages but keeps the addresses for good, as private
+// replaceWithZeros gives back the pages but keeps the addresses for good, as private
 // zeros, so that a view kept too long neither faults nor finds a later segment.
-func (b *backing) bury() {
+func (b *backing) replaceWithZeros() {
 	// If the system refuses, the old pages stay: a leak, but as harmless.
 	_, _ = unix.MmapPtr(-1, 0, b.base(), uintptr(len(b.mem)), readWrite, anonymous|unix.MAP_FIXED)
 	b.closeFile()

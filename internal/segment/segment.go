@@ -147,6 +147,6 @@ func (s *Segment) release() {
 	case s.live != nil:
 		s.backing.unmap() // no view of a peer's segment ever reaches the program
 	default:
-		s.backing.bury()
+		s.backing.replaceWithZeros()
 	}
 }

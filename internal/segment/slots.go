@@ -2,8 +2,8 @@ package segment
 
 import "go.uber.org/atomic"
 
-// slots finds a segment by its Ref without a lock. Writers take turns under
-// their owner's lock.
+// slots finds a segment by its Ref without a lock. Writers must hold the lock
+// of the structure that contains it.
 type slots struct {
 	array atomic.Pointer[[]atomic.Pointer[Segment]]
 }

@@ -11,12 +11,12 @@ import (
 	"github.com/activemsg/activemsg/gex"
 )
 
-// lanes is the number of endpoints.
-const lanes = 2
+// numEndpoints is how many endpoints each rank has.
+const numEndpoints = 2
 
 func init() {
 	features = append(features, func(r *round) func(*rank) {
-		b := newBooks(r, r.workers+lanes) // each endpoint's handlers are a sender too
+		b := newBooks(r, r.workers+numEndpoints) // each endpoint's handlers are a sender too
 		return func(me *rank) { newMessenger(r, me, b) }
 	})
 }
@@ -27,13 +27,13 @@ type messenger struct {
 	me    *rank
 	books books
 
-	endpoints [lanes]*gex.Endpoint
-	notes     [lanes]*gex.Handler[ticket]
-	calls     [lanes]*gex.Method[ticket, uint64]
-	values    [lanes]*gex.ValueHandler[letter]
-	fanouts   [lanes]*gex.Handler[fanout]
+	endpoints [numEndpoints]*gex.Endpoint
+	notes     [numEndpoints]*gex.Handler[ticket]
+	calls     [numEndpoints]*gex.Method[ticket, uint64]
+	values    [numEndpoints]*gex.ValueHandler[letter]
+	fanouts   [numEndpoints]*gex.Handler[fanout]
 	nested    *gex.Method[ticket, uint64]
-	touched   [lanes]int // shared, with no lock, by an endpoint's handlers and Do
+	touched   [numEndpoints]int // shared, with no lock, by an endpoint's handlers and Do
 
 	owed atomic.Int64 // callbacks that have yet to fire
 }
@@ -51,8 +51,8 @@ type fanout struct {
 
 func newMessenger(r *round, me *rank, b books) {
 	m := &messenger{round: r, me: me, books: b}
-	for lane := range lanes {
-		m.register(lane)
+	for endpoint := range numEndpoints {
+		m.register(endpoint)
 	}
 	m.nested = gex.HandleCall(me.Runtime, "nested", func(ctx context.Context, in gex.Message[ticket]) (uint64, []byte, error) {
 		t := in.Header
@@ -82,21 +82,21 @@ func newMessenger(r *round, me *rank, b books) {
 	})
 }
 
-func (m *messenger) register(lane int) {
-	rt, name := m.me.Runtime, strings.Repeat("+", lane)
-	m.endpoints[lane] = rt.Endpoint(name)
-	on := gex.On(m.endpoints[lane])
-	m.notes[lane] = gex.Handle(rt, "note"+name, func(ctx context.Context, in gex.Message[ticket]) error {
+func (m *messenger) register(endpoint int) {
+	rt, name := m.me.Runtime, strings.Repeat("+", endpoint)
+	m.endpoints[endpoint] = rt.Endpoint(name)
+	on := gex.On(m.endpoints[endpoint])
+	m.notes[endpoint] = gex.Handle(rt, "note"+name, func(ctx context.Context, in gex.Message[ticket]) error {
 		return m.receive(ctx, in.From, in.Header, in.Payload)
 	}, on)
-	m.calls[lane] = gex.HandleCall(rt, "call"+name, func(ctx context.Context, in gex.Message[ticket]) (uint64, []byte, error) {
+	m.calls[endpoint] = gex.HandleCall(rt, "call"+name, func(ctx context.Context, in gex.Message[ticket]) (uint64, []byte, error) {
 		t := in.Header
 		return t.Key, pattern(^t.Key, int(t.Reply)), m.receive(ctx, in.From, t, in.Payload)
 	}, on)
-	m.values[lane] = gex.HandleValue(rt, "value"+name, gex.JSON[letter](), func(ctx context.Context, from int, l letter) error {
+	m.values[endpoint] = gex.HandleValue(rt, "value"+name, gex.JSON[letter](), func(ctx context.Context, from int, l letter) error {
 		return m.receive(ctx, from, l.Ticket, l.Body)
 	}, on)
-	m.fanouts[lane] = gex.Handle(rt, "fanout"+name, func(ctx context.Context, in gex.Message[fanout]) error {
+	m.fanouts[endpoint] = gex.Handle(rt, "fanout"+name, func(ctx context.Context, in gex.Message[fanout]) error {
 		t := in.Header.Ticket
 		t.Stream.To, t.Seq = int32(rt.Rank()), in.Header.Seqs[rt.Rank()]
 		return m.receive(ctx, in.From, t, in.Payload)
@@ -109,10 +109,10 @@ func (m *messenger) receive(ctx context.Context, from int, t ticket, payload []b
 	if int(s.From) != from || int(s.To) != m.me.Rank() {
 		return fmt.Errorf("%+v came from rank %d to rank %d", t, from, m.me.Rank())
 	}
-	m.touched[s.Lane]++
+	m.touched[s.Endpoint]++
 	m.books[s].handled = append(m.books[s].handled, t.Seq)
 	if t.Hops > 0 {
-		if err := m.relay(ctx, s.Lane, t.Key, payload, t.Hops-1); err != nil {
+		if err := m.relay(ctx, s.Endpoint, t.Key, payload, t.Hops-1); err != nil {
 			return err
 		}
 	}
@@ -125,17 +125,17 @@ func (m *messenger) receive(ctx context.Context, from int, t ticket, payload []b
 	return nil
 }
 
-// relay sends from one of a lane's handlers, or from Do, to any lane of any rank.
-func (m *messenger) relay(ctx context.Context, lane int32, key uint64, payload []byte, hops int32) error {
+// relay sends from one of an endpoint's handlers, or from Do, to any endpoint of any rank.
+func (m *messenger) relay(ctx context.Context, endpoint int32, key uint64, payload []byte, hops int32) error {
 	dice := mix(key+uint64(hops)) >> 33
-	s := stream{int32(m.me.Rank()), int32(m.round.workers) + lane, int32(dice) % int32(m.round.ranks), int32(dice>>8) % lanes}
+	s := stream{int32(m.me.Rank()), int32(m.round.workers) + endpoint, int32(dice) % int32(m.round.ranks), int32(dice>>8) % numEndpoints}
 	t, _ := m.books.issue(s, len(payload), key)
 	t.Hops = hops
-	return m.notes[s.Lane].From(m.endpoints[lane]).Send(ctx, int(s.To), t, payload)
+	return m.notes[s.Endpoint].From(m.endpoints[endpoint]).Send(ctx, int(s.To), t, payload)
 }
 
 func (m *messenger) stream(w *worker) stream {
-	return stream{int32(m.me.Rank()), int32(w.id), w.Int32N(int32(m.round.ranks)), w.Int32N(lanes)}
+	return stream{int32(m.me.Rank()), int32(w.id), w.Int32N(int32(m.round.ranks)), w.Int32N(numEndpoints)}
 }
 
 func (m *messenger) issue(w *worker) (ticket, *ledger) {
@@ -159,14 +159,14 @@ func (m *messenger) send(w *worker) error {
 	t, l := m.issue(w)
 	payload := t.payload()
 	defer clear(payload)
-	return l.settle(m.notes[t.Stream.Lane].Send(ctx, int(t.Stream.To), t, payload), allowed...)
+	return l.settle(m.notes[t.Stream.Endpoint].Send(ctx, int(t.Stream.To), t, payload), allowed...)
 }
 
 func (m *messenger) burst(w *worker) error {
 	s := m.stream(w)
 	for range w.IntN(100) {
 		t, _ := m.books.issue(s, w.IntN(24), w.Uint64())
-		if err := m.notes[s.Lane].Send(w.ctx, int(s.To), t, t.payload()); err != nil {
+		if err := m.notes[s.Endpoint].Send(w.ctx, int(s.To), t, t.payload()); err != nil {
 			return err
 		}
 	}
@@ -177,7 +177,7 @@ func (m *messenger) trySend(w *worker) error {
 	t, l := m.issue(w)
 	payload := t.payload()
 	defer clear(payload)
-	return l.settle(m.notes[t.Stream.Lane].TrySend(int(t.Stream.To), t, payload), gex.ErrNoCredit)
+	return l.settle(m.notes[t.Stream.Endpoint].TrySend(int(t.Stream.To), t, payload), gex.ErrNoCredit)
 }
 
 // asked checks that err is the handler's failure if the ticket asked for one.
@@ -197,7 +197,7 @@ func (m *messenger) sendWithEvent(w *worker) error {
 	t.Fail = w.IntN(8) == 0
 	payload := t.payload()
 	var local, remote gex.Event
-	err := m.notes[t.Stream.Lane].SendAsync(ctx, int(t.Stream.To), t, payload, local.Local(), remote.Remote())
+	err := m.notes[t.Stream.Endpoint].SendAsync(ctx, int(t.Stream.To), t, payload, local.Local(), remote.Remote())
 	if told := local.Wait(w.ctx); (told == nil) != (err == nil) {
 		return fmt.Errorf("SendAsync returned %w, and local completion %w", err, told)
 	}
@@ -231,21 +231,21 @@ func (m *messenger) sendWithCallbacks(w *worker) error {
 			m.owed.Dec()
 		}
 	}
-	return m.notes[t.Stream.Lane].SendAsync(w.ctx, int(t.Stream.To), t, payload, gex.OnLocal(step(1)), gex.OnRemote(step(2)))
+	return m.notes[t.Stream.Endpoint].SendAsync(w.ctx, int(t.Stream.To), t, payload, gex.OnLocal(step(1)), gex.OnRemote(step(2)))
 }
 
 func (m *messenger) prepare(w *worker) error {
 	ctx, cancel, allowed := w.patience()
 	defer cancel()
 	s := m.stream(w)
-	room, err := m.notes[s.Lane].RecommendedPayload(int(s.To))
+	room, err := m.notes[s.Endpoint].RecommendedPayload(int(s.To))
 	if err != nil {
 		return err
 	}
 	room = pick(w.Rand, room, min(room, 100))
 	t, l := m.books.issue(s, w.IntN(room+1), w.Uint64())
 	var done gex.Event
-	message, err := m.notes[s.Lane].Prepare(ctx, int(s.To), t, room, done.Remote())
+	message, err := m.notes[s.Endpoint].Prepare(ctx, int(s.To), t, room, done.Remote())
 	if err != nil {
 		return l.settle(err, allowed...)
 	}
@@ -275,18 +275,18 @@ func (m *messenger) multicast(w *worker) error {
 	payload := f.Ticket.payload()
 	defer clear(payload)
 	if w.IntN(2) == 0 {
-		return m.fanouts[s.Lane].Multicast(w.ctx, to, f, payload)
+		return m.fanouts[s.Endpoint].Multicast(w.ctx, to, f, payload)
 	}
 	var done gex.Event
-	return errors.Join(m.fanouts[s.Lane].MulticastAsync(w.ctx, to, f, payload, pick(w.Rand, done.Local(), done.Remote())), done.Wait(w.ctx))
+	return errors.Join(m.fanouts[s.Endpoint].MulticastAsync(w.ctx, to, f, payload, pick(w.Rand, done.Local(), done.Remote())), done.Wait(w.ctx))
 }
 
 func (m *messenger) sendValue(w *worker) error {
 	t, _ := m.books.issue(m.stream(w), min(m.round.size(w.Rand), 8<<10), w.Uint64())
 	if w.IntN(2) == 0 {
-		return m.values[t.Stream.Lane].SendAsync(w.ctx, int(t.Stream.To), letter{t, t.payload()})
+		return m.values[t.Stream.Endpoint].SendAsync(w.ctx, int(t.Stream.To), letter{t, t.payload()})
 	}
-	return m.values[t.Stream.Lane].Send(w.ctx, int(t.Stream.To), letter{t, t.payload()})
+	return m.values[t.Stream.Endpoint].Send(w.ctx, int(t.Stream.To), letter{t, t.payload()})
 }
 
 // ask makes a call and checks its reply.
@@ -309,7 +309,7 @@ func (m *messenger) call(w *worker) error {
 	defer cancel()
 	t, l := m.issue(w)
 	t.Fail = allowed == nil && w.IntN(8) == 0
-	return l.settle(m.ask(ctx, w, m.calls[t.Stream.Lane], t), allowed...)
+	return l.settle(m.ask(ctx, w, m.calls[t.Stream.Endpoint], t), allowed...)
 }
 
 func (m *messenger) callNested(w *worker) error {
@@ -317,10 +317,10 @@ func (m *messenger) callNested(w *worker) error {
 }
 
 func (m *messenger) do(w *worker) error {
-	lane, key := w.Int32N(lanes), w.Uint64()
+	endpoint, key := w.Int32N(numEndpoints), w.Uint64()
 	var err error
-	return errors.Join(m.endpoints[lane].Do(w.ctx, func() {
-		m.touched[lane]++
-		err = m.relay(w.ctx, lane, key, pattern(key, m.round.size(w.Rand)), 1)
+	return errors.Join(m.endpoints[endpoint].Do(w.ctx, func() {
+		m.touched[endpoint]++
+		err = m.relay(w.ctx, endpoint, key, pattern(key, m.round.size(w.Rand)), 1)
 	}), err)
 }

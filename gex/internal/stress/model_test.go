@@ -10,7 +10,7 @@ import (
 )
 
 // A stream is the messages from one goroutine or endpoint to one endpoint.
-type stream struct{ From, Sender, To, Lane int32 }
+type stream struct{ From, Sender, To, Endpoint int32 }
 
 // A ticket is the header of a message, from which its payload follows.
 type ticket struct {
@@ -92,7 +92,7 @@ type books map[stream]*ledger
 
 func newBooks(r *round, senders int) books {
 	b := books{}
-	for i := range r.ranks * senders * r.ranks * lanes {
+	for i := range r.ranks * senders * r.ranks * numEndpoints {
 		b[stream{int32(i % r.ranks), int32(i / r.ranks % senders), int32(i / r.ranks / senders % r.ranks), int32(i / r.ranks / senders / r.ranks)}] = &ledger{}
 	}
 	r.checks = append(r.checks, func() error {

@@ -116,7 +116,7 @@ func (r *round) run(t *testing.T) {
 	for _, check := range r.checks {
 		require.NoError(t, check())
 	}
-	// A goroutine that has been told to end still needs a turn, for which Find
+	// A goroutine that has been told to end still has to be scheduled, for which Find
 	// waits under a second.
 	leak := goleak.Find(ignore)
 	for began := time.Now(); leak != nil && time.Since(began) < *hangTime/4; {
