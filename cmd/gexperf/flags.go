@@ -30,14 +30,15 @@ func newFlagSet(o *options, names *string) *flag.FlagSet {
 	fs.SetOutput(io.Discard)
 	fs.StringVar(names, "test", "", "run the test of this `name`, or several with commas between (default all)")
 	o.size = -1
-	fs.Func("size", "`bytes` in each operation (default 8, and 1048576 for bandwidth)", func(text string) (err error) {
-		if o.size, err = strconv.Atoi(text); err != nil || o.size < 0 || o.size > maxSize {
+	fs.Func("size", "`bytes` in each operation (default 8; 1048576 for bandwidth; 64 for the other -read tests)", func(text string) (err error) {
+		o.size, err = strconv.Atoi(text)
+		if err != nil || o.size < 0 || o.size > maxSize {
 			return fmt.Errorf("want 0 to %d bytes, with no unit", maxSize)
 		}
 		return nil
 	})
 	fs.DurationVar(&o.duration, "time", 300*time.Millisecond, "how long to measure each test, after its warm-up")
-	fs.IntVar(&o.goroutines, "goroutines", 1, "`number` of goroutines that send in am-rate and call in call-lat")
+	fs.IntVar(&o.goroutines, "goroutines", 1, "`number` of goroutines that send in the am-rate tests and call in the call-lat tests")
 	fs.Float64Var(&o.percentile, "percentile", 99, "the `percentile` given by tests that time each round trip")
 	fs.BoolVar(&o.json, "json", false, `print a line for each result: {"test","transport","ranks","size","value","unit"}`)
 	fs.BoolVar(&o.version, "version", false, "print the version and exit")
@@ -91,7 +92,8 @@ func usage(w io.Writer) {
 Gexperf measures the gex runtime. Every test warms up, and checks what arrived.
 Point-to-point tests run from rank 0 to rank 1, or to itself in a job of one.
 A message has an 8-byte header and -size bytes of payload; at -size 8 the header
-is the whole message. A GB is 10^9 bytes.
+is the whole message. In am-lat-read, call-lat-read and am-rate-read it has a
+16-byte header and always -size bytes of payload. A GB is 10^9 bytes.
 
 Flags:
 `)
@@ -100,6 +102,6 @@ Flags:
 	fs.PrintDefaults()
 	fmt.Fprintln(w, "\nTests:")
 	for _, t := range tests {
-		fmt.Fprintf(w, "  %-12s %-8s %s\n", t.name, t.unit, t.about)
+		fmt.Fprintf(w, "  %-13s %-8s %s\n", t.name, t.unit, t.about)
 	}
 }

@@ -20,7 +20,7 @@ func (s *session) hostEcho(ctx context.Context, size int) (float64, error) {
 		}
 		defer conn.Close()
 		played := make(chan error, 1)
-		go func() { played <- s.play(ctx, math.MaxInt, payloadOf(size)) }()
+		go func() { played <- s.play(ctx, s.ping, math.MaxInt, payloadOf(size)) }()
 
 		request, reply := pattern(small), make([]byte, small)
 		value, err := s.sampled(pace, func() error {
@@ -33,8 +33,8 @@ func (s *session) hostEcho(ctx context.Context, size int) (float64, error) {
 			}
 			return errDamaged
 		})
-		s.rally.stop.Store(true)
-		defer s.rally.stop.Store(false)
+		s.ping.stop.Store(true)
+		defer s.ping.stop.Store(false)
 		return value, errors.Join(err, <-played)
 	})
 }
@@ -70,7 +70,7 @@ func dialEcho() (net.Conn, error) {
 
 // idle measures ranks that are connected, and have just been busy.
 func (s *session) idle(ctx context.Context, _ int) (float64, error) {
-	if _, err := s.drive(ctx, func() (float64, error) { return 0, s.play(ctx, 100, nil) }); err != nil {
+	if _, err := s.drive(ctx, func() (float64, error) { return 0, s.play(ctx, s.ping, 100, nil) }); err != nil {
 		return 0, err
 	}
 	time.Sleep(s.opts.duration / 8)

@@ -56,6 +56,40 @@ func TestDefaultSizesAndJSON(t *testing.T) {
 $`, gexperf(t, 2, gextest.Transport("unix"), "-json -test am-lat,am-bw"))
 }
 
+func TestDefaultSizesOfTheReadingTests(t *testing.T) {
+	table := gexperf(t, 2, gextest.Transport("shm"), "-test am-lat-read,call-lat-read,am-rate-read,am-bw-read")
+	assert.Regexp(t, `am-lat-read +64 .*\ncall-lat-read +64 .*\nam-rate-read +64 .*\nam-bw-read +1048576 `, table)
+}
+
+func TestReadersNoticeAnyWrongByte(t *testing.T) {
+	for _, size := range []int{1, medium, len(patternBlock), 2*len(patternBlock) + 1} {
+		payload := pattern(size)
+		h := headerFor(7, payload)
+		require.True(t, intact(h, payload))
+		assert.False(t, intact(wideHeader{h.Number + 1, h.Check}, payload))
+		assert.False(t, intact(wideHeader{h.Number, h.Check + 1}, payload))
+		assert.False(t, intact(h, payload[:size-1]))
+		for i := range payload {
+			payload[i]++
+			require.False(t, intact(h, payload), "byte %d of %d", i, size)
+			payload[i]--
+		}
+	}
+}
+
+func TestOnlyTheTestsOfTwoHandlersAlternate(t *testing.T) {
+	gextest.Run(t, 1, func(ctx context.Context, rt *gex.Runtime) error {
+		s := newSession(rt, options{})
+		for header := range uint64(4) { // a rank sends every other header
+			assert.Same(t, s.ping.handlerFor(header), s.ping.handlerFor(header+2))
+			assert.NotSame(t, s.pingTwo.handlerFor(header), s.pingTwo.handlerFor(header+2))
+		}
+		assert.NotSame(t, s.echoes[0], s.echoes[1])
+		assert.NotSame(t, s.stream.counted[0], s.stream.counted[1])
+		return rt.Join(ctx)
+	})
+}
+
 func TestBadFlags(t *testing.T) {
 	for args, want := range map[string]string{
 		"-test nope":       "want one of am-lat, ",

@@ -70,7 +70,7 @@ func (s *session) longBandwidth(ctx context.Context, size int) (float64, error) 
 		st, payload := s.stream, pattern(size)
 		each, err := timed(s.opts.duration, func(n int) error {
 			err := windowed(ctx, &ev, n, func(i int) error {
-				return st.counted.SendLongAsync(ctx, dst, uint64(i), payload, ev.Local())
+				return st.counted[0].SendLongAsync(ctx, dst, uint64(i), payload, ev.Local())
 			})
 			if err != nil {
 				return err

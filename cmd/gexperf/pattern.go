@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 )
@@ -17,7 +18,24 @@ func pattern(size int) []byte {
 	return b
 }
 
-func patternAt(i int) byte { return byte(1 + i%251) }
+const period = 251
+
+func patternAt(i int) byte { return byte(1 + i%period) }
+
+// patternBlock is whole periods and whole cache lines, and small enough to stay
+// in the nearest cache.
+var patternBlock = pattern(64 * period)
+
+// isPattern reads and checks every byte of b, about as fast as it can be read.
+func isPattern(b []byte) bool {
+	for len(b) > len(patternBlock) {
+		if !bytes.Equal(b[:len(patternBlock)], patternBlock) {
+			return false
+		}
+		b = b[len(patternBlock):]
+	}
+	return bytes.Equal(b, patternBlock[:len(b)])
+}
 
 // payloadOf returns the payload of a message of the given size: none, if the
 // header is that size already.

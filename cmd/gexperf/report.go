@@ -29,9 +29,9 @@ func (p *reporter) print(t test, r result) error {
 	}
 	if !p.headed {
 		p.headed = true
-		fmt.Fprintf(p.out, "ranks: %d, transport: %s, percentile: %v\n%-12s %10s %11s %s\n",
+		fmt.Fprintf(p.out, "ranks: %d, transport: %s, percentile: %v\n%-13s %10s %11s %s\n",
 			r.Ranks, r.Transport, p.opts.percentile, "test", "bytes", "value", "unit")
 	}
-	_, err := fmt.Fprintf(p.out, "%-12s %10d %11.3f %-8s %s\n", r.Test, r.Size, r.Value, r.Unit, t.about)
+	_, err := fmt.Fprintf(p.out, "%-13s %10d %11.3f %-8s %s\n", r.Test, r.Size, r.Value, r.Unit, t.about)
 	return err
 }

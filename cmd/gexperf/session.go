@@ -13,21 +13,21 @@ type session struct {
 	peer int // the target of point-to-point tests
 	down <-chan *gex.PeerError
 
-	rally  *rally
-	echo   *gex.Method[uint64, uint64]
-	stream *stream
-	bulk   *stream // on an endpoint of its own
+	ping, pingTwo *pingPong
+	echoes        echoPair
+	stream        *stream
+	bulk          *stream // on an endpoint of its own
+	readers       *readers
 }
 
 func newSession(rt *gex.Runtime, opts options) *session {
-	peer := 1 % rt.Size()
-	return &session{
-		rt: rt, opts: opts, peer: peer,
-		rally:  newRally(rt, peer),
-		echo:   gex.HandleCall(rt, "echo", echo),
-		stream: newStream(rt, "", peer),
-		bulk:   newStream(rt, "bulk", peer),
-	}
+	s := &session{rt: rt, opts: opts, peer: 1 % rt.Size()}
+	s.ping, s.pingTwo = newPingPongs(rt)
+	s.echoes = newEchoes(rt)
+	s.stream = newStream(rt, "", s.peer)
+	s.bulk = newStream(rt, "bulk", s.peer)
+	s.readers = newReaders(rt, s.stream)
+	return s
 }
 
 func (s *session) measure(ctx context.Context, t test) (result, error) {
@@ -47,7 +47,8 @@ func (s *session) drive(ctx context.Context, f func() (float64, error)) (value f
 		return 0, err
 	}
 	if s.rt.Rank() == 0 {
-		if value, err = f(); err != nil {
+		value, err = f()
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -14,8 +14,8 @@ type tally struct{ Messages, Headers, Bytes uint64 }
 type stream struct {
 	endpoint *gex.Endpoint
 	peer     int
-	counted  *gex.Handler[uint64] // looks at the payload where it lies
-	copied   *gex.Handler[uint64] // copies it to buffer
+	counted  pair[*gex.Handler[uint64]] // look at the payload where it lies
+	copied   *gex.Handler[uint64]       // copies it to buffer
 	confirm  *gex.Method[struct{}, tally]
 
 	// The receiver's, under its endpoint:
@@ -26,9 +26,11 @@ type stream struct {
 func newStream(rt *gex.Runtime, name string, peer int) *stream {
 	st := &stream{endpoint: rt.Endpoint(name), peer: peer}
 	on := gex.On(st.endpoint)
-	st.counted = gex.Handle(rt, name+"/count", func(_ context.Context, m gex.Message[uint64]) error {
-		return st.count(m.Header, m.Payload)
-	}, on)
+	st.counted = registerPair(name+"/count", func(name string) *gex.Handler[uint64] {
+		return gex.Handle(rt, name, func(_ context.Context, m gex.Message[uint64]) error {
+			return st.count(m.Header, m.Payload)
+		}, on)
+	})
 	st.copied = gex.Handle(rt, name+"/copy", func(_ context.Context, m gex.Message[uint64]) error {
 		st.buffer = append(st.buffer[:0], m.Payload...)
 		return st.count(m.Header, m.Payload)
@@ -49,10 +51,10 @@ func (st *stream) count(header uint64, payload []byte) error {
 }
 
 // send sends n messages, numbered from 0.
-func (st *stream) send(ctx context.Context, h *gex.Handler[uint64], n int, payload []byte) error {
+func (st *stream) send(ctx context.Context, handlers pair[*gex.Handler[uint64]], n int, payload []byte) error {
 	peer := st.peer
 	for i := range uint64(n) {
-		if err := h.Send(ctx, peer, i, payload); err != nil {
+		if err := handlers[i&1].Send(ctx, peer, i, payload); err != nil {
 			return err
 		}
 	}
@@ -71,13 +73,28 @@ func (st *stream) settle(ctx context.Context, senders, n, size int) error {
 }
 
 func (s *session) messageRate(ctx context.Context, size int) (float64, error) {
+	return s.countedRate(ctx, same(s.stream.counted[0]), size)
+}
+
+func (s *session) messageRateOfTwo(ctx context.Context, size int) (float64, error) {
+	return s.countedRate(ctx, s.stream.counted, size)
+}
+
+func (s *session) countedRate(ctx context.Context, handlers pair[*gex.Handler[uint64]], size int) (float64, error) {
+	payload := payloadOf(size)
+	return s.sendRate(ctx, len(payload), func(n int) error { return s.stream.send(ctx, handlers, n, payload) })
+}
+
+// sendRate runs send on each of rank 0's goroutines, and returns the millions of
+// messages a second that the receiver confirms.
+func (s *session) sendRate(ctx context.Context, payloadSize int, send batch) (float64, error) {
 	return s.drive(ctx, func() (float64, error) {
-		st, senders, payload := s.stream, s.opts.goroutines, payloadOf(size)
+		senders := s.opts.goroutines
 		each, err := timed(s.opts.duration, func(n int) error {
-			if err := inParallel(senders, func() error { return st.send(ctx, st.counted, n, payload) }); err != nil {
+			if err := inParallel(senders, func() error { return send(n) }); err != nil {
 				return err
 			}
-			return st.settle(ctx, senders, n, len(payload))
+			return s.stream.settle(ctx, senders, n, payloadSize)
 		})
 		return float64(senders) / each / 1e6, err
 	})
@@ -88,7 +105,7 @@ func (s *session) plainBandwidth(ctx context.Context, size int) (float64, error)
 	value, err := s.drive(ctx, func() (float64, error) {
 		payload := pattern(size)
 		each, err := timed(s.opts.duration, func(n int) error {
-			if err := st.send(ctx, st.copied, n, payload); err != nil {
+			if err := st.send(ctx, same(st.copied), n, payload); err != nil {
 				return err
 			}
 			return st.settle(ctx, 1, n, size)
@@ -99,7 +116,8 @@ func (s *session) plainBandwidth(ctx context.Context, size int) (float64, error)
 		return value, err
 	}
 	var received []byte
-	if err := st.endpoint.Do(ctx, func() { received, st.buffer = st.buffer, nil }); err != nil {
+	take := func() { received, st.buffer = st.buffer, nil }
+	if err := st.endpoint.Do(ctx, take); err != nil {
 		return 0, err
 	}
 	return value, checkPattern(received, size)

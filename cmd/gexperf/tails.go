@@ -19,7 +19,7 @@ const (
 )
 
 func (s *session) sampleCalls(ctx context.Context, size int, pause time.Duration) (float64, error) {
-	c := caller{session: s, payload: payloadOf(size)}
+	c := caller{methods: same(s.echoes[0]), peer: s.peer, payload: payloadOf(size)}
 	return s.sampled(pause, func() error { return c.call(ctx) })
 }
 
@@ -57,7 +57,7 @@ func (s *session) bulkLatency(ctx context.Context, size int) (float64, error) {
 			return s.bulk.copied.Send(ctx, s.peer, uint64(sent-1), payload)
 		})
 		value, err := s.sampleCalls(ctx, size, pace)
-		if err = errors.Join(err, stop()); err != nil {
+		if err := errors.Join(err, stop()); err != nil {
 			return 0, err
 		}
 		return value, s.bulk.settle(ctx, 1, sent, large)

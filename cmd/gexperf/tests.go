@@ -8,8 +8,9 @@ const (
 	gigabytes = "GB/s"
 	percent   = "%"
 
-	small = 8
-	large = 1 << 20
+	small  = 8
+	medium = 64
+	large  = 1 << 20
 )
 
 // A test is run by every rank. Rank 0's value is its result.
@@ -25,7 +26,14 @@ var tests = []test{
 	{"am-lat", micros, small, false, (*session).messageLatency, "half a round trip, handler to handler"},
 	{"call-lat", micros, small, false, (*session).callLatency, "half a blocking Call"},
 	{"am-rate", millions, small, false, (*session).messageRate, "Send in a loop, until the receiver confirms the count"},
+	{"am-lat-read", micros, medium, false, (*session).readLatency, "am-lat with a 16-byte header, and every byte read"},
+	{"call-lat-read", micros, medium, false, (*session).readCallLatency, "call-lat with a 16-byte header, and every byte read"},
+	{"am-rate-read", millions, medium, false, (*session).readRate, "am-rate with a 16-byte header, and every byte read"},
+	{"am-lat-two", micros, small, false, (*session).messageLatencyOfTwo, "am-lat with two handlers in turn"},
+	{"call-lat-two", micros, small, false, (*session).callLatencyOfTwo, "call-lat with two handlers in turn"},
+	{"am-rate-two", millions, small, false, (*session).messageRateOfTwo, "am-rate with two handlers in turn"},
 	{"am-bw", gigabytes, large, false, (*session).longBandwidth, "long messages into the receiver's segment"},
+	{"am-bw-read", gigabytes, large, false, (*session).readBandwidth, "long messages whose handler reads every byte"},
 	{"am-bw-plain", gigabytes, large, false, (*session).plainBandwidth, "plain messages, copied to the receiver's buffer"},
 	{"put-bw", gigabytes, large, false, (*session).putBandwidth, "puts, up to remote completion"},
 	{"get-bw", gigabytes, large, false, (*session).getBandwidth, "gets"},
