@@ -23,6 +23,8 @@ func TestContestTakesTheBestPeerAndPairsTheRounds(t *testing.T) {
 		{contest("", millions, 0.5, ours, peers), "4.00 M/s|high 6.00|0.500 (0.200–1.50)|≥ 0.5|yes|low 3.00"},
 		{contest("", micros, 2, ours, []probe{fake("absent"), peers[0]}), "4.00 µs|low 3.00|2.00 (0.500–3.00)|≤ 2|yes, with a peer missing|absent n/a"},
 		{contest("", micros, 1, ours, []probe{fake("absent")}), "4.00 µs|absent n/a|n/a|≤ 1|not measured|"},
+		{comparison("", micros, 1.15, ours, peers[0]), "4.00 µs|3.00 µs|2.00 (0.500–3.00)|≤ 1.15|**no**"},
+		{comparison("", millions, 0.85, ours, peers[0]), "4.00 M/s|3.00 M/s|2.00 (0.500–3.00)|≥ 0.85|yes"},
 		{ceiling("", percent, 4, ours), "4.00 (2.00–9.00) %|||< 4 %|**no**|"},
 	} {
 		if got := strings.Join(c.row.cells(res), "|"); got != c.want {

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-const blue, orange, grey = "#0072b2", "#d55e00", "#777777"
+const blue, orange, grey, black = "#0072b2", "#d55e00", "#777777", "#000000"
 
 // A panel plots curves over sizes, on logarithmic axes.
 type panel struct {

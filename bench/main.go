@@ -32,9 +32,9 @@ func parseFlags() (options, error) {
 		o.rows, err = regexp.Compile(s)
 		return err
 	})
-	flag.IntVar(&o.rounds, "rounds", 7, "alternating runs of each row of the main table")
+	flag.IntVar(&o.rounds, "rounds", 7, "alternating runs of each row of the main and handlers tables")
 	flag.IntVar(&o.extraRounds, "extra-rounds", 3, "the same for the other tables")
-	flag.DurationVar(&o.duration, "time", 150*time.Millisecond, "length of a run in the main table; the others scale with it")
+	flag.DurationVar(&o.duration, "time", 150*time.Millisecond, "length of a run in the main and handlers tables; the others scale with it")
 	flag.StringVar(&o.doc, "doc", "../docs/performance.md", "`page` that gets each table measured in full; empty for none")
 	flag.BoolVar(&o.list, "list", false, "print the rows' names and exit")
 	flag.BoolVar(&o.verbose, "v", false, "print every run")

@@ -126,6 +126,9 @@ func (l *lab) mpich(w work) probe {
 
 func (l *lab) cPeers(w work) []probe { return []probe{l.ucx(w), l.openMPI(w), l.mpich(w)} }
 
+// mpiPeers are the C peers that can read what they receive: ucx_perftest cannot.
+func (l *lab) mpiPeers(w work) []probe { return []probe{l.openMPI(w), l.mpich(w)} }
+
 // goPeer measures "lat" or "rate" at 8 bytes.
 func (l *lab) goPeer(who, lib, network, test string) probe {
 	return command(who, goPeersKit, parseNumbers, []string{l.path("gopeers"), "-nats-server", l.path("nats-server")},

@@ -63,25 +63,43 @@ var sizes = []int{0, 8, 64, 512, 4 * kib, 32 * kib, 63 * kib, 64 * kib, 256 * ki
 
 func (l *lab) sizesTable() table {
 	t := table{name: "sizes", rounds: l.extraRounds, header: []string{
-		"Transport, size", "`am-lat`, µs", "Open MPI, µs", "`am-bw`, GB/s", "`am-bw-plain`, GB/s", "Open MPI, GB/s",
+		"Transport, size", "`am-lat`, µs", "Open MPI, µs", "Long, GB/s", "Open MPI, GB/s", "`am-bw-plain`, GB/s", "Open MPI, GB/s",
 	}}
 	var panels []panel
 	for _, transport := range []string{"shm", "tcp"} {
 		name := transportNames[transport]
-		var columns [5][]probe
+		var columns [6][]probe
 		for _, size := range sizes {
-			w := l.work(transport, "am-lat,am-bw", size).lasting(0.25)
-			ours, theirs := l.gex(w.as("am-lat,am-bw,am-bw-plain")), l.openMPI(w)
-			r := medians(name+", "+bytesText(size), ours, theirs, ours.at(1), ours.at(2), theirs.at(1))
+			r := l.sizeRow(transport, size)
 			for i, p := range r.probes {
 				columns[i] = append(columns[i], p)
 			}
 			t.rows = append(t.rows, r)
 		}
+		bandwidths := []curve{{"gex, plain", blue, columns[4]}, {"Open MPI", grey, columns[5]}}
+		if transport == "shm" {
+			bandwidths = append(bandwidths, curve{"gex, long, every byte read", orange, columns[2]}, curve{"Open MPI, every byte read", black, columns[3]})
+		} else {
+			bandwidths = append(bandwidths, curve{"gex, long", orange, columns[2]})
+		}
 		panels = append(panels,
 			panel{name + ": half a round trip, µs", []curve{{"gex, plain", blue, columns[0]}, {"Open MPI", grey, columns[1]}}},
-			panel{name + ": bandwidth, GB/s", []curve{{"gex, long", orange, columns[2]}, {"gex, plain", blue, columns[3]}, {"Open MPI", grey, columns[4]}}})
+			panel{name + ": bandwidth, GB/s", bandwidths})
 	}
 	t.chart = func(res results) string { return drawChart(panels, res) }
 	return t
+}
+
+// sizeRow puts each of gex's figures before Open MPI's for the same work. On
+// shared memory a long message would never reach the receiver's core unless it
+// were read, so there both read it.
+func (l *lab) sizeRow(transport string, size int) row {
+	w := l.work(transport, "am-lat,am-bw", size).lasting(0.25)
+	ours, theirs := l.gex(w.as("am-lat,am-bw,am-bw-plain")), l.openMPI(w)
+	theirLong := theirs.at(1)
+	if transport == "shm" {
+		ours, theirs = l.gex(w.as("am-lat,am-bw-read,am-bw-plain")), l.openMPI(w.as("am-lat,am-bw,am-bw-read"))
+		theirLong = theirs.at(2)
+	}
+	return medians(transportNames[transport]+", "+bytesText(size), ours, theirs, ours.at(1), theirLong, ours.at(2), theirs.at(1))
 }

@@ -27,19 +27,34 @@ var (
 
 func (u unit) atLeastAsGood(a, b float64) bool { return u.rate && a >= b || !u.rate && a <= b }
 
+func (u unit) text(v float64) string { return figure(v) + " " + u.name }
+
+// judge words a target for ratios, and says whether their median meets it.
+func (u unit) judge(ratios []float64, target float64) (goal, holds string) {
+	goal = fmt.Sprint("≤ ", target)
+	if u.rate {
+		goal = fmt.Sprint("≥ ", target)
+	}
+	return goal, verdict(ratios, u.atLeastAsGood(median(ratios), target))
+}
+
 func (l *lab) mainTable() table {
 	lat, rate := l.work("shm", "am-lat", 8), l.work("shm", "am-rate", 8)
 	tcpLat, tcpBW := l.work("tcp", "am-lat", 8), l.work("tcp", "am-bw", mib)
 	put, tcpFloor := l.work("shm", "put-bw", mib), l.floor("bare stream", "tcp-bw")
+	latRead, rateRead := l.work("shm", "am-lat-read", 64), l.work("shm", "am-rate-read", 64)
 	rows := []row{
 		contest("shm `am-lat`, 8 B", micros, 0.9, l.gex(lat), l.cPeers(lat), l.floor("floor", "shm-lat")),
 		contest("shm `call-lat`, 8 B", micros, 1.25, l.gex(lat.as("call-lat")), l.cPeers(lat)),
 		contest("shm `am-rate`, 8 B", millions, 4, l.gex(rate), l.cPeers(rate), l.floor("bare ring", "shm-rate")),
+		contest("shm `am-lat-read`, 16 + 64 B", micros, 0.9, l.gex(latRead), l.mpiPeers(latRead)),
+		contest("shm `call-lat-read`, 16 + 64 B", micros, 1.1, l.gex(latRead.as("call-lat-read")), l.mpiPeers(latRead)),
+		contest("shm `am-rate-read`, 16 + 64 B", millions, 3, l.gex(rateRead), l.mpiPeers(rateRead)),
 	}
 	for _, size := range []int{64 * kib, mib} {
-		w := l.work("shm", "am-bw", size)
+		w, read := l.work("shm", "am-bw", size), l.work("shm", "am-bw-read", size)
 		rows = append(rows,
-			contest("shm `am-bw`, "+bytesText(size), gigabytes, 1, l.gex(w), l.cPeers(w)),
+			contest("shm `am-bw-read`, "+bytesText(size), gigabytes, 1, l.gex(read), l.mpiPeers(read)),
 			contest("shm `am-bw-plain`, "+bytesText(size), gigabytes, noTarget, l.gex(w.as("am-bw-plain")), l.cPeers(w)))
 	}
 	rows = append(rows,
@@ -84,6 +99,34 @@ func (l *lab) mainTable() table {
 	}
 }
 
+// handlersTable sets two handlers, used in turn, against one.
+func (l *lab) handlersTable() table {
+	t := table{
+		name: "handlers", rounds: l.rounds,
+		header: []string{"Work", "Two handlers", "One handler", "Ratio (range)", "Target", "Holds"},
+	}
+	for _, transport := range []string{"shm", "tcp"} {
+		add := func(test string, u unit, target float64) {
+			w := l.work(transport, test, 8)
+			label := fmt.Sprintf("%s `%s-two`, 8 B", transportNames[transport], test)
+			t.rows = append(t.rows, comparison(label, u, target, l.gex(w.as(test+"-two")), l.gex(w)))
+		}
+		add("am-lat", micros, 1.15)
+		add("call-lat", micros, 1.15)
+		add("am-rate", millions, 0.85)
+	}
+	return t
+}
+
+// comparison is a row whose target is the ratio of two of gex's own figures.
+func comparison(label string, u unit, target float64, ours, base probe) row {
+	return row{label, []probe{ours, base}, func(res results) []string {
+		ratios := res.ratios(ours, base)
+		goal, holds := u.judge(ratios, target)
+		return []string{u.text(res.median(ours)), u.text(res.median(base)), withRange(ratios), goal, holds}
+	}}
+}
+
 const noTarget = 0
 
 // contest is a row whose target is a ratio to the peer with the best median.
@@ -99,16 +142,13 @@ func contest(label string, u unit, target float64, ours probe, peers []probe, re
 		ratios := res.ratios(ours, peers[best])
 		goal, holds := "", ""
 		if target != noTarget {
-			goal, holds = fmt.Sprint("≤ ", target), verdict(ratios, u.atLeastAsGood(median(ratios), target))
-			if u.rate {
-				goal = fmt.Sprint("≥ ", target)
-			}
+			goal, holds = u.judge(ratios, target)
 			if holds == "yes" && slices.ContainsFunc(peers, func(p probe) bool { return res.series(p) == nil }) {
 				holds = "yes, with a peer missing"
 			}
 		}
 		return []string{
-			figure(res.median(ours)) + " " + u.name, named(res, peers[best]), withRange(ratios), goal, holds,
+			u.text(res.median(ours)), named(res, peers[best]), withRange(ratios), goal, holds,
 			named(res, slices.Concat(peers[:best], peers[best+1:], references)...),
 		}
 	}}
