@@ -3,6 +3,7 @@
 TIME     ?= 1m
 SEED     ?= 0
 FUZZTIME ?= 10s
+AGAINST  ?=
 QEMU     ?= qemu-aarch64
 
 LINT_VERSION := v2.15.0
@@ -60,8 +61,8 @@ fuzz: ## run each fuzz target for FUZZTIME=10s
 		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x "$$package" || exit; \
 	done
 
-bench: ## measure against other libraries, and rewrite docs/performance.md
-	cd bench && go run .
+bench: ## measure against other libraries and rewrite docs/performance.md, or only against the commit AGAINST=c
+	cd bench && go run . $(if $(AGAINST),-against '$(AGAINST)')
 
 lint: $(LINTER) ## run gofmt, go vet and golangci-lint
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }

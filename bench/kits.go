@@ -29,8 +29,10 @@ func mpiBuild(flavour string) func(string) []string {
 	}
 }
 
+var gexPrograms = []string{"./cmd/gexrun", "./cmd/gexperf", "./examples/wordcount", "./examples/uts"}
+
 var (
-	gexKit     = &kit{name: "gex", build: goBuild("..", "./cmd/gexrun", "./cmd/gexperf", "./examples/wordcount", "./examples/uts")}
+	gexKit     = &kit{name: "gex", build: goBuild("..", gexPrograms...)}
 	plainGoKit = &kit{name: "plain Go", build: goBuild(".", "./floor", "./peak", "./serialcount")}
 	goPeersKit = &kit{name: "gRPC, drpc and NATS", build: goBuild(".", "./gopeers", "github.com/nats-io/nats-server/v2")}
 	ucxKit     = &kit{"UCX", []string{"ucx_perftest"}, "ucx-utils", nil}
@@ -47,19 +49,26 @@ func (k *kit) installed() bool {
 
 // build builds what the tables need, and says how to install what is missing.
 func (l *lab) build(ctx context.Context, tables []table) error {
-	seen := map[*kit]bool{}
+	var kits []*kit
+	if l.against != "" {
+		if err := l.buildCommit(ctx); err != nil {
+			return err
+		}
+		kits = append(kits, plainGoKit) // its peak times the examples
+	}
 	for _, t := range tables {
 		for _, p := range t.probes() {
-			if seen[p.kit] {
-				continue
+			if !slices.Contains(kits, p.kit) {
+				kits = append(kits, p.kit)
 			}
-			seen[p.kit] = true
-			if !p.kit.installed() {
-				log.Printf("%s is missing and is left out; on Debian or Ubuntu: sudo apt-get install %s", p.kit.name, p.kit.packages)
-			} else if p.kit.build != nil {
-				if _, err := output(ctx, p.kit.build(l.dir)...); err != nil {
-					return fmt.Errorf("building %s: %w", p.kit.name, err)
-				}
+		}
+	}
+	for _, k := range kits {
+		if !k.installed() {
+			log.Printf("%s is missing and is left out; on Debian or Ubuntu: sudo apt-get install %s", k.name, k.packages)
+		} else if k.build != nil {
+			if _, err := output(ctx, k.build(l.dir)...); err != nil {
+				return fmt.Errorf("building %s: %w", k.name, err)
 			}
 		}
 	}

@@ -1,7 +1,7 @@
 // Command bench measures gex side by side with other libraries, and writes the
 // tables of docs/performance.md. Run it in its own directory, on Linux:
 //
-//	go run . [-run REGEXP] [-rounds N]
+//	go run . [-run REGEXP] [-rounds N] [-against COMMIT]
 package main
 
 import (
@@ -22,7 +22,7 @@ type options struct {
 	rows                *regexp.Regexp
 	rounds, extraRounds int
 	duration            time.Duration
-	doc                 string
+	doc, against        string
 	list, verbose       bool
 }
 
@@ -36,6 +36,7 @@ func parseFlags() (options, error) {
 	flag.IntVar(&o.extraRounds, "extra-rounds", 3, "the same for the other tables")
 	flag.DurationVar(&o.duration, "time", 150*time.Millisecond, "length of a run in the main and handlers tables; the others scale with it")
 	flag.StringVar(&o.doc, "doc", "../docs/performance.md", "`page` that gets each table measured in full; empty for none")
+	flag.StringVar(&o.against, "against", "", "measure the working tree against this `commit`, with no peers, and write no page")
 	flag.BoolVar(&o.list, "list", false, "print the rows' names and exit")
 	flag.BoolVar(&o.verbose, "v", false, "print every run")
 	flag.Parse()
@@ -88,7 +89,12 @@ func run(ctx context.Context) error {
 			}
 		}
 		return nil
-	case isolated:
+	case opts.against != "":
+		for i, t := range tables {
+			tables[i] = l.againstCommit(t)
+		}
+	}
+	if isolated {
 		if err := raiseLoopback(); err != nil {
 			return err
 		}

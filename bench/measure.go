@@ -17,7 +17,7 @@ type table struct {
 	rounds  int
 	header  []string
 	rows    []row
-	partial bool                 // -run has left rows out
+	partial bool                 // -run or -against has left figures out, so it is not published
 	chart   func(results) string // SVG; may be nil
 }
 

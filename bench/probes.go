@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,10 @@ type probe struct {
 	key   string
 	run   func(context.Context) ([]float64, error)
 	field int // which of the run's figures
+
+	// Only gex's probes have these, which -against needs.
+	quantities []quantity             // one for each field
+	builtIn    func(dir string) probe // the same work by the programs in dir
 }
 
 func (p probe) at(field int) probe { p.field = field; return p }
@@ -94,8 +99,13 @@ func (l *lab) gex(w work, settings ...string) probe {
 			env = append(env, s)
 		}
 	}
-	return command("gex", gexKit, parseGexperf, l.crowd(w), env,
-		[]string{l.path("gexrun")}, words("-n %d -transport %s", w.ranks, w.transport), []string{l.path("gexperf")}, flags)
+	builtIn := func(dir string) probe {
+		return command("gex", gexKit, parseGexperf, l.crowd(w), env, []string{filepath.Join(dir, "gexrun")},
+			words("-n %d -transport %s", w.ranks, w.transport), []string{filepath.Join(dir, "gexperf")}, flags)
+	}
+	p := builtIn(l.dir)
+	p.quantities, p.builtIn = quantitiesOf(w, settings), builtIn
+	return p
 }
 
 func (l *lab) mpibench(flavour string, w work) []string {

@@ -35,7 +35,7 @@ func (l *lab) programsTable() table {
 func (l *lab) race(label string, rival []string, example string, args func() ([]string, error)) row {
 	var answer string
 	entrant := func(who string, k *kit, argv []string) probe {
-		return probe{who: who, kit: k, key: who + " " + label, run: func(ctx context.Context) ([]float64, error) {
+		return probe{who: who, kit: k, key: strings.Join(argv, " ") + ": " + label, run: func(ctx context.Context) ([]float64, error) {
 			input, err := args()
 			if err != nil {
 				return nil, err
@@ -55,8 +55,12 @@ func (l *lab) race(label string, rival []string, example string, args func() ([]
 		}}
 	}
 	serial := entrant("serial Go", plainGoKit, rival)
-	ours := entrant("gex", gexKit, []string{l.path("gexrun"), "-n", "2", l.path(example)})
-	return row{label, []probe{serial, ours}, func(res results) []string {
+	builtIn := func(dir string) probe {
+		return entrant("gex", gexKit, []string{filepath.Join(dir, "gexrun"), "-n", "2", filepath.Join(dir, example)})
+	}
+	ours := builtIn(l.dir)
+	ours.quantities, ours.builtIn = []quantity{{"time", seconds}, {"memory", mebibytes}}, builtIn
+	return row{label, []probe{serial, ours, ours.at(1)}, func(res results) []string {
 		return []string{
 			figure(res.median(serial)), figure(res.median(ours)), withRange(res.ratios(serial, ours)),
 			figure(res.median(serial.at(1))), figure(res.median(ours.at(1))),

@@ -21,6 +21,8 @@ type unit struct {
 var (
 	micros    = unit{"µs", false}
 	percent   = unit{"%", false}
+	seconds   = unit{"s", false}
+	mebibytes = unit{"MiB", false}
 	millions  = unit{"M/s", true}
 	gigabytes = unit{"GB/s", true}
 )
