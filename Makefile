@@ -18,7 +18,7 @@ CORE := ./completion ./outbuf ./poller ./xmit ./internal/cpu ./internal/segment 
 STRESS = go test -race -count=1 -timeout 0 -run '^TestStress$$'
 STRESS_FLAGS = $(if $(filter-out 0,$(SEED)),-stress.seed=$(SEED),-stress.time=$(TIME))
 
-.PHONY: help run test test-full test-cluster test-install test-arm64 cross stress fuzz bench lint api
+.PHONY: help run test test-full test-cluster test-install test-compat test-arm64 cross stress fuzz bench lint api
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -40,6 +40,9 @@ test-cluster: ## run jobs under Hydra, Slurm and Open MPI, and across network na
 
 test-install: ## install from a git URL and from a module zip, and run a job with each
 	go test -count=1 -tags install -run '^TestInstall' ./test/release
+
+test-compat: ## build and run the first release's examples against this tree
+	go test -count=1 -tags compat -run '^TestCompat' ./test/release
 
 test-arm64: ## run the core tests on arm64 under qemu-user
 	CGO_ENABLED=0 GOARCH=arm64 GEXTEST_EXEC=$(QEMU) go test -count=1 -exec $(QEMU) $(CORE)
@@ -66,8 +69,8 @@ bench: ## measure against other libraries and rewrite docs/performance.md, or on
 
 lint: $(LINTER) ## run gofmt, go vet and golangci-lint
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
-	go vet -tags cluster,install ./...
-	$(LINTER) run --build-tags cluster,install ./...
+	go vet -tags cluster,compat,install ./...
+	$(LINTER) run --build-tags cluster,compat,install ./...
 	cd bench && go vet ./... && $(LINTER) run ./...
 
 $(LINTER):
