@@ -2,6 +2,7 @@
 
 TIME     ?= 1m
 SEED     ?= 0
+RACE     ?= true false
 FUZZTIME ?= 10s
 AGAINST  ?=
 QEMU     ?= qemu-aarch64
@@ -15,7 +16,8 @@ CORE := ./completion ./outbuf ./poller ./xmit ./internal/cpu ./internal/segment 
 	./internal/transport ./internal/wire ./gex ./gex/gextest \
 	./gex/internal/conformance ./gex/internal/stress
 
-STRESS = go test -race -count=1 -timeout 0 -run '^TestStress$$'
+# Race builds compile out the plain stores that ship, so stress runs both builds.
+STRESS = go test -count=1 -timeout 0 -run '^TestStress$$'
 STRESS_FLAGS = $(if $(filter-out 0,$(SEED)),-stress.seed=$(SEED),-stress.time=$(TIME))
 
 .PHONY: help run test test-full test-cluster test-install test-compat test-arm64 cross stress fuzz bench lint api
@@ -53,9 +55,11 @@ cross: ## build for the other platforms, and without assembly
 	CGO_ENABLED=0 GOOS=freebsd GOARCH=amd64 go build ./...
 	go vet -tags purego ./...
 
-stress: ## run each stress suite for TIME=1m, or repeat the round with SEED=n
-	$(STRESS) ./gex/internal/stress $(STRESS_FLAGS)
-	$(STRESS) ./gex/internal/survival $(STRESS_FLAGS)
+stress: ## run each stress suite for TIME=1m with and without -race (RACE=true or false for one), or repeat the round with SEED=n
+	@set -ex; for race in $(or $(RACE),$(error RACE must be true, false or both)); do \
+		$(STRESS) -race=$$race ./gex/internal/stress $(STRESS_FLAGS); \
+		$(STRESS) -race=$$race ./gex/internal/survival $(STRESS_FLAGS); \
+	done
 
 fuzz: ## run each fuzz target for FUZZTIME=10s
 	@grep -r --include='*_test.go' --exclude-dir=bench '^func Fuzz' . | sort | \
