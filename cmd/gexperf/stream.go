@@ -26,11 +26,9 @@ type stream struct {
 func newStream(rt *gex.Runtime, name string, peer int) *stream {
 	st := &stream{endpoint: rt.Endpoint(name), peer: peer}
 	on := gex.On(st.endpoint)
-	st.counted = registerPair(name+"/count", func(name string) *gex.Handler[uint64] {
-		return gex.Handle(rt, name, func(_ context.Context, m gex.Message[uint64]) error {
-			return st.count(m.Header, m.Payload)
-		}, on)
-	})
+	// Declared inside the function below, this would not have st.count inlined.
+	count := func(_ context.Context, m gex.Message[uint64]) error { return st.count(m.Header, m.Payload) }
+	st.counted = registerPair(name+"/count", func(name string) *gex.Handler[uint64] { return gex.Handle(rt, name, count, on) })
 	st.copied = gex.Handle(rt, name+"/copy", func(_ context.Context, m gex.Message[uint64]) error {
 		st.buffer = append(st.buffer[:0], m.Payload...)
 		return st.count(m.Header, m.Payload)
