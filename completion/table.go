@@ -44,6 +44,7 @@ type Watcher struct {
 
 // Config is what a Table needs. The functions are called under its lock.
 type Config struct {
+	// Peers is the number of peers to expect. The table grows for later ones.
 	Peers int
 	// SoftLimit is the number of operations with one peer at which it is Congested.
 	SoftLimit int
@@ -90,6 +91,9 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 		s.watchers = append(s.watchers, watchers[0])
 	} else {
 		s.watchers = append(s.watchers, watchers...)
+	}
+	for peer >= len(t.pending) {
+		t.pending = append(t.pending, 0)
 	}
 	t.pending[peer]++
 	id := s.id
@@ -157,7 +161,7 @@ func (t *Table) answer(s *slot, r Result) bool {
 func (t *Table) FailPeer(peer int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for i := 0; i < len(t.slots) && t.pending[peer] > 0; i++ {
+	for i := 0; i < len(t.slots) && t.pendingLocked(peer) > 0; i++ {
 		if t.slots[i].peer == peer {
 			t.answer(&t.slots[i], Result{Err: err})
 		}
@@ -188,7 +192,8 @@ func (t *Table) end(s *slot, stage Stage, r Result) {
 		return
 	}
 	t.tell(s.watchers, stage, r)
-	if s.open &^= stage; s.open == 0 {
+	s.open &^= stage
+	if s.open == 0 {
 		t.recycle(s)
 	}
 }
@@ -233,6 +238,13 @@ func (t *Table) Awaits(peer int, id ID) bool {
 func (t *Table) Pending(peer int) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	return t.pendingLocked(peer)
+}
+
+func (t *Table) pendingLocked(peer int) int {
+	if peer >= len(t.pending) {
+		return 0
+	}
 	return int(t.pending[peer])
 }
 

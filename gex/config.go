@@ -42,6 +42,10 @@ type Config struct {
 	// handler may make no progress before the Logger is told, once, what holds it
 	// up. The default is 10 s, and the minimum 10 ms. A negative one turns it off.
 	Watchdog time.Duration
+	// Spin (GEX_SPIN, as in "20us", or "off") is the longest that the runtime looks for
+	// traffic before it sleeps. It spins only while that has lately saved a wake-up. The
+	// default is 100 µs, and the maximum 1 s. A negative one turns spinning off.
+	Spin time.Duration
 
 	// Rank (GEX_RANK) and Size (GEX_SIZE) place this process in a job that has no
 	// launcher. Rank counts only if Size is set.
@@ -122,7 +126,8 @@ func (c *Config) newEngine() (*engine.Engine, error) {
 	if err := c.readEnvironment(); err != nil {
 		return nil, err
 	}
-	if c.Watchdog = cmp.Or(c.Watchdog, defaultWatchdog); 0 < c.Watchdog && c.Watchdog < minWatchdog {
+	c.Watchdog = cmp.Or(c.Watchdog, defaultWatchdog)
+	if 0 < c.Watchdog && c.Watchdog < minWatchdog {
 		return nil, fmt.Errorf("%w: Watchdog (GEX_WATCHDOG) is %v: use at least %v", ErrConfig, c.Watchdog, minWatchdog)
 	}
 	place, err := bootstrap.Detect(bootstrap.Options{
@@ -133,7 +138,7 @@ func (c *Config) newEngine() (*engine.Engine, error) {
 		return nil, err
 	}
 	settings := engine.Settings{
-		Transport: c.Transport, Checksum: c.Checksum, Long: c.Long, Lanes: c.Lanes, Heartbeat: c.Heartbeat,
+		Transport: c.Transport, Checksum: c.Checksum, Long: c.Long, Lanes: c.Lanes, Heartbeat: c.Heartbeat, Spin: c.Spin,
 		Limits: engine.Limits(c.Limits),
 	}
 	if err := settings.Resolve(place.Size); err != nil {

@@ -3,7 +3,7 @@
 //
 // A job is a fixed set of processes, its ranks, numbered from 0. Each makes a
 // [Runtime] with [New], registers its handlers, and calls [Runtime.Join]. From
-// then on any goroutine may send. [Runtime.Close] returns once every message of
+// then on any goroutine may send, and handlers may still be added and freed. [Runtime.Close] returns once every message of
 // the job has been handled. The command gexrun starts a job on one host, and
 // package gextest runs one inside a test.
 //

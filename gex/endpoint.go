@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -22,11 +22,10 @@ type Endpoint struct {
 	inner *dispatch.Endpoint
 }
 
-// Endpoint returns the endpoint of that name. The default one is named "". Make
-// any other before Join: a name that is new afterwards gives an endpoint whose
-// every use fails with ErrInvalid.
+// Endpoint returns the endpoint of that name. The default one is named "". A
+// name that is new on this rank makes an endpoint, before or after Join.
 func (rt *Runtime) Endpoint(name string) *Endpoint {
-	return &Endpoint{rt, rt.engine.Dispatcher.Endpoint(name)}
+	return &Endpoint{rt, rt.engine.Router.Endpoint(name)}
 }
 
 // Do runs f on the caller's goroutine while none of the endpoint's plain
@@ -37,17 +36,28 @@ func (e *Endpoint) Do(ctx context.Context, f func()) error {
 		return errs.Failed("Do", errNoEndpoint)
 	case f == nil:
 		return errs.Failed("Do", errNoFunction)
-	case e.inner.Fault != nil: // it has no handlers, so f would exclude none
-		return errs.Failed("Do", e.inner.Fault)
+	}
+	if err := e.inner.Err(); err != nil { // it has no handlers, so f would exclude none
+		return errs.Failed("Do", err)
 	}
 	return errs.Failed("Do", e.inner.Do(ctx, !e.rt.engine.MustNotWait(), f))
 }
 
+// Free ends the endpoint on this rank, once its handlers have been freed. Messages that
+// were sent from it still leave, and later uses fail with ErrInvalid. The default
+// endpoint cannot be freed. Close frees all endpoints.
+func (e *Endpoint) Free() error {
+	if e == nil {
+		return errs.Failed("Free", errNoEndpoint)
+	}
+	return errs.Failed("Free", e.rt.engine.Router.FreeEndpoint(e.inner))
+}
+
 // routeFrom returns the route to the same handler from another endpoint. A nil
 // one is reported as a mistake of registration, and fails every send.
-func routeFrom(route *engine.Route, source *Endpoint) *engine.Route {
+func routeFrom(route *send.Route, source *Endpoint) *send.Route {
 	if source == nil {
-		return route.Engine.NewRoute(route.Handler, fmt.Errorf("in From: %w", errNoEndpoint))
+		return route.Router.Register(route.Handler, nil, fmt.Errorf("in From: %w", errNoEndpoint))
 	}
 	return route.From(source.inner)
 }

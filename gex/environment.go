@@ -23,7 +23,8 @@ func (c *Config) readEnvironment() error {
 	return errors.Join(
 		readVariable(&c.Lanes, "GEX_LANES", "a number", strconv.Atoi),
 		readVariable(&c.Heartbeat, "GEX_HEARTBEAT", "a duration, such as 10s", time.ParseDuration),
-		readVariable(&c.Watchdog, "GEX_WATCHDOG", `a duration, such as 1m, or "off"`, parseWatchdog),
+		readVariable(&c.Watchdog, "GEX_WATCHDOG", `a duration, such as 1m, or "off"`, parseDurationOrOff),
+		readVariable(&c.Spin, "GEX_SPIN", `a duration, such as 20us, or "off"`, parseDurationOrOff),
 		readVariable(&c.TLS, "GEX_TLS", "1 or 0", strconv.ParseBool),
 	)
 }
@@ -31,20 +32,21 @@ func (c *Config) readEnvironment() error {
 func readVariable[T comparable](field *T, name, want string, parse func(string) (T, error)) (err error) {
 	var zero T
 	if text := os.Getenv(name); text != "" && *field == zero {
-		if *field, err = parse(text); err != nil {
+		*field, err = parse(text)
+		if err != nil {
 			return fmt.Errorf("%w: %s is %q: use %s", ErrConfig, name, text, want)
 		}
 	}
 	return nil
 }
 
-// parseWatchdog takes any spelling of zero for "off".
-func parseWatchdog(text string) (time.Duration, error) {
+// parseDurationOrOff takes any spelling of zero for "off".
+func parseDurationOrOff(text string) (time.Duration, error) {
 	if text == "off" {
 		return -1, nil
 	}
-	patience, err := time.ParseDuration(text)
-	return cmp.Or(patience, -1), err
+	d, err := time.ParseDuration(text)
+	return cmp.Or(d, -1), err
 }
 
 // warnOfMisspeltVariables logs each variable that is nearly one of gex's. It is
@@ -52,7 +54,7 @@ func parseWatchdog(text string) (time.Duration, error) {
 func warnOfMisspeltVariables(log *slog.Logger) {
 	known := []string{
 		"GEX_ADDR", "GEX_CHECKSUM", "GEX_HEARTBEAT", "GEX_INTERFACE", "GEX_LANES", "GEX_LONG", "GEX_RANK",
-		"GEX_SECRET", "GEX_SECRET_FILE", "GEX_SIZE", "GEX_TLS", "GEX_TRANSPORT", "GEX_WATCHDOG",
+		"GEX_SECRET", "GEX_SECRET_FILE", "GEX_SIZE", "GEX_SPIN", "GEX_TLS", "GEX_TRANSPORT", "GEX_WATCHDOG",
 	}
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")

@@ -251,3 +251,16 @@ func ExampleRuntime_Stats() {
 	})
 	// Output: drop: {Messages:1 Bytes:100}
 }
+
+// A library registers its handler in mid-run, and frees it when it is done.
+func ExampleHandler_Free() {
+	withRuntime(func(*gex.Runtime) {}, func(ctx context.Context, rt *gex.Runtime) error {
+		tally := gex.Handle(rt, "tally", func(_ context.Context, m gex.Message[int]) error {
+			fmt.Println("got", m.Header)
+			return nil
+		})
+		// After the barrier every rank has the handler, and after Quiesce none needs it.
+		return errors.Join(rt.Barrier(ctx), tally.Send(ctx, 0, 7, nil), rt.Quiesce(ctx), tally.Free())
+	})
+	// Output: got 7
+}

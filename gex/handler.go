@@ -6,8 +6,7 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
-	"github.com/activemsg/activemsg/gex/internal/engine"
-	"github.com/activemsg/activemsg/gex/internal/rma"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/plain"
@@ -28,26 +27,30 @@ type Message[H any] struct {
 // Handler sends messages to the handler of one name, on any rank. Messages from
 // one endpoint to one endpoint are dispatched in the order sent.
 type Handler[H any] struct {
-	route  *engine.Route
-	memory *rma.Memory
+	route *send.Route
+	rt    *Runtime
 }
 
-// Handle registers f under a name, before Join, and returns the means to send to
-// it. The header type H has no pointers and at most MaxHeader bytes, and ranks
-// must agree on its fields. A rank that only sends may pass a nil f. Join reports
-// any mistake.
+// Handle registers f under a name, and returns the means to send to it. The header
+// type H has no pointers and at most MaxHeader bytes, and ranks must agree on its
+// fields. A rank that only sends may pass a nil f. Join reports any mistake.
+//
+// Handle may also be called after Join. A mistake then fails every use of the result,
+// and the next Quiesce or Close. Until a rank has registered the handler, messages to
+// it fail with ErrNoHandler, so follow the registration with a barrier.
 //
 // f's context ends when the runtime closes. Its error or panic goes to the sender
 // if that waits for remote completion; if not, it is logged and fails this rank's
 // next Quiesce or Close.
 func Handle[H any](rt *Runtime, name string, f func(ctx context.Context, m Message[H]) error, options ...HandlerOption) *Handler[H] {
 	h := &dispatch.Handler{Name: name, Layout: plain.Layout[H](), HeaderSize: plain.Size[H]()}
+	var invoke dispatch.Func
 	if f != nil {
-		h.Invoke = func(d *dispatch.Delivery, header, payload []byte) error {
+		invoke = func(d *dispatch.Delivery, header, payload []byte) error {
 			return f(d.Context, Message[H]{d.From, plain.Load[H](header), payload})
 		}
 	}
-	return &Handler[H]{rt.register(h, options, checkHeader[H]()), rt.memory}
+	return &Handler[H]{rt.register(h, invoke, options, checkHeader[H]()), rt}
 }
 
 func checkHeader[H any]() error {
@@ -60,8 +63,15 @@ func checkHeader[H any]() error {
 // From returns a Handler that sends from the given endpoint, and so in a queue
 // of its own. Otherwise messages leave from the handler's own endpoint.
 func (h *Handler[H]) From(source *Endpoint) *Handler[H] {
-	return &Handler[H]{routeFrom(h.route, source), h.memory}
+	return &Handler[H]{routeFrom(h.route, source), h.rt}
 }
+
+// Free ends the handler on this rank, without waiting, so that its name can be used
+// again. A message that is running finishes. Those that have not begun, and later ones,
+// fail at their senders with ErrNoHandler; to lose none, call [Runtime.Quiesce] first.
+// What this rank has sent still leaves, but its later sends fail with ErrInvalid, also
+// through the results of From. Close frees all handlers.
+func (h *Handler[H]) Free() error { return errs.Failed("Free", h.route.Free()) }
 
 // Send sends a message to a rank, which may be this one. When it returns, payload
 // may be reused. It waits for credit, which comes back as the target handles
@@ -80,7 +90,7 @@ func (h *Handler[H]) TrySend(to int, header H, payload []byte) error {
 // credit. Each completion fires exactly once, even if SendAsync fails.
 func (h *Handler[H]) SendAsync(ctx context.Context, to int, header H, payload []byte, done ...Completion) error {
 	var room [4]completion.Watcher
-	return h.route.SendAsync(ctx, to, plain.Bytes(&header), gather.Slice(payload), watch(h.route.Engine, room[:0], done))
+	return h.route.SendAsync(ctx, to, plain.Bytes(&header), gather.Slice(payload), watch(h.rt.engine, room[:0], done))
 }
 
 // SendV is Send for a payload that is gathered from a list or from strided blocks.
@@ -94,16 +104,16 @@ func (h *Handler[H]) SendV(ctx context.Context, to int, header H, payload Buffer
 // SendVAsync is SendAsync for such a payload.
 func (h *Handler[H]) SendVAsync(ctx context.Context, to int, header H, payload Buffers, done ...Completion) error {
 	if payload.fault != nil {
-		return refuse(h.route, to, payload.fault, done)
+		return h.rt.refuse(h.route, to, payload.fault, done)
 	}
 	var room [4]completion.Watcher
-	return h.route.SendAsync(ctx, to, plain.Bytes(&header), payload.cursor, watch(h.route.Engine, room[:0], done))
+	return h.route.SendAsync(ctx, to, plain.Bytes(&header), payload.cursor, watch(h.rt.engine, room[:0], done))
 }
 
 // refuse ends an asynchronous send that cannot start.
-func refuse(route *engine.Route, to int, cause error, done []Completion) error {
+func (rt *Runtime) refuse(route *send.Route, to int, cause error, done []Completion) error {
 	err := route.NotSent(to, cause)
-	route.Engine.Completions.Tell(err, watch(route.Engine, nil, done)...)
+	rt.engine.Completions.Tell(err, watch(rt.engine, nil, done)...)
 	return err
 }
 
@@ -116,7 +126,7 @@ func (h *Handler[H]) Multicast(ctx context.Context, to []int, header H, payload 
 // MulticastAsync is Multicast with completions, each of which fires once, when
 // its stage has ended for all the ranks.
 func (h *Handler[H]) MulticastAsync(ctx context.Context, to []int, header H, payload []byte, done ...Completion) error {
-	return h.route.MulticastAsync(ctx, to, plain.Bytes(&header), payload, watch(h.route.Engine, nil, done))
+	return h.route.MulticastAsync(ctx, to, plain.Bytes(&header), payload, watch(h.rt.engine, nil, done))
 }
 
 // RecommendedPayload returns the largest payload that goes to a rank in one

@@ -36,5 +36,5 @@ func (h *Handler[H]) SendLongV(ctx context.Context, dst Region, header H, payloa
 func (h *Handler[H]) SendLongVAsync(ctx context.Context, dst Region, header H, payload Buffers, done ...Completion) error {
 	var room [4]completion.Watcher
 	l := rma.Long{Transfer: transfer(dst, payload, segment.Write), Route: h.route}
-	return h.memory.Send(ctx, &l, plain.Bytes(&header), watch(h.route.Engine, room[:0], done))
+	return h.rt.memory.Send(ctx, &l, plain.Bytes(&header), watch(h.rt.engine, room[:0], done))
 }

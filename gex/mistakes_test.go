@@ -66,14 +66,6 @@ func TestNilArgumentsAreErrors(t *testing.T) {
 	require.NoError(t, rt.Close(ctx))
 }
 
-func TestDoRefusesAMisspeltEndpoint(t *testing.T) {
-	rt := alone(t)
-	rt.Endpoint("disk")
-	require.NoError(t, rt.Join(t.Context()))
-	err := rt.Endpoint("dsk").Do(t.Context(), func() { t.Error("it ran beside the handlers of disk") })
-	wantInvalid(t, err, `endpoint "dsk"`)
-}
-
 func joinWithJSON[T any](t *testing.T) error {
 	rt := alone(t)
 	gex.HandleValue(rt, "value", gex.JSON[T](), nil)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -15,7 +15,8 @@ type HandlerOption struct{ apply func(*dispatch.Handler) }
 // On puts a handler on an endpoint other than the default one.
 func On(e *Endpoint) HandlerOption {
 	return HandlerOption{func(h *dispatch.Handler) {
-		if h.Endpoint = nil; e != nil {
+		h.Endpoint = nil
+		if e != nil {
 			h.Endpoint = e.inner
 		}
 	}}
@@ -37,13 +38,14 @@ func Concurrent() HandlerOption {
 // a call of its own lists that call's sentinels too.
 //
 // Ranks know a sentinel by its text. All that register the handler, those that
-// only send included, list the same ones in any order, or Join fails.
+// only send included, list the same ones in any order, or they disagree on
+// the handler: see ErrMismatch.
 func Sentinels(sentinels ...error) HandlerOption {
 	return HandlerOption{func(h *dispatch.Handler) { h.Sentinels = append(h.Sentinels, sentinels...) }}
 }
 
-// register applies the options to h and adds it. Join reports any fault.
-func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault error) *engine.Route {
+// register applies the options to h and adds it.
+func (rt *Runtime) register(h *dispatch.Handler, invoke dispatch.Func, options []HandlerOption, fault error) *send.Route {
 	h.Endpoint = rt.engine.Dispatcher.Endpoints()[0]
 	for _, o := range options {
 		if o.apply != nil {
@@ -54,8 +56,9 @@ func (rt *Runtime) register(h *dispatch.Handler, options []HandlerOption, fault 
 		fault = errors.Join(fault, errNoEndpoint)
 	}
 	var err error
-	if h.Sentinels, err = errs.NewSentinels(h.Sentinels); len(h.Sentinels) > 0 {
+	h.Sentinels, err = errs.NewSentinels(h.Sentinels)
+	if len(h.Sentinels) > 0 {
 		h.Layout += fmt.Sprintf(", with the sentinels %q", h.Sentinels.Texts())
 	}
-	return rt.engine.NewRoute(h, errors.Join(fault, err))
+	return rt.engine.Router.Register(h, invoke, errors.Join(fault, err))
 }

@@ -5,17 +5,16 @@ import (
 	"fmt"
 
 	"github.com/activemsg/activemsg/completion"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/plain"
-	"github.com/activemsg/activemsg/xmit"
 )
 
 // Prepared is a message whose payload is being written in place. It has its place
 // in the order, so later messages and Quiesce wait until Commit or Cancel ends it.
 // One goroutine at a time uses it.
 type Prepared struct {
-	inner engine.Prepared
+	inner send.Prepared
 	ended bool
 }
 
@@ -24,7 +23,7 @@ type Prepared struct {
 // does. Each completion fires exactly once; after Cancel, with ErrNotSent.
 func (h *Handler[H]) Prepare(ctx context.Context, to int, header H, size int, done ...Completion) (*Prepared, error) {
 	var room [4]completion.Watcher
-	inner, err := h.route.Prepare(ctx, to, plain.Bytes(&header), size, watch(h.route.Engine, room[:0], done))
+	inner, err := h.route.Prepare(ctx, to, plain.Bytes(&header), size, watch(h.rt.engine, room[:0], done))
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +49,7 @@ func (m *Prepared) Commit(n int) error {
 		return errs.Failed("Commit", fmt.Errorf("%w: %d bytes of the %d that were prepared", ErrInvalid, n, len(m.inner.Payload)))
 	}
 	m.ended = true
-	return m.inner.Commit(n, xmit.Now)
+	return m.inner.Commit(n)
 }
 
 // Cancel gives the message up. After Commit it does nothing, so it can be deferred.

@@ -32,7 +32,8 @@ func New(cfg Config) (*Runtime, error) {
 	rt := &Runtime{engine: e, memory: rma.New(e)}
 	layers := job.Layers{Engine: e, Memory: rt.memory, Teams: collective.Attach(e), Member: member.Attach(e)}
 	layers.Watchdog = watchdog.Attach(e, layers.Teams, cfg.Watchdog, func() ([]byte, error) { return json.Marshal(rt.Stats()) })
-	if rt.job, err = job.New(layers); err != nil {
+	rt.job, err = job.New(layers)
+	if err != nil {
 		return nil, errs.Failed("New", err)
 	}
 	rt.world = &Team{rt, rt.job.World}
@@ -43,7 +44,7 @@ func New(cfg Config) (*Runtime, error) {
 func (rt *Runtime) Rank() int { return rt.engine.Rank }
 
 // Size returns the number of ranks in the job.
-func (rt *Runtime) Size() int { return rt.engine.Size }
+func (rt *Runtime) Size() int { return rt.engine.Size() }
 
 // Join waits for every rank, and checks that they agree on settings and
 // handlers. It also reports mistakes in this rank's registrations. Handlers may

@@ -15,7 +15,7 @@ func (rt *Runtime) Stats() Stats {
 	buffers := e.Outbufs.Stats()
 	s := Stats{
 		Rank: e.Rank, Uptime: e.Clock.Now(),
-		Peers: make([]PeerStats, e.Size), Handlers: rt.handlerStats(),
+		Peers: make([]PeerStats, e.Size()), Handlers: rt.handlerStats(),
 		Buffers: BufferStats{Taken: buffers.Taken, Borrowed: buffers.Overflows, InUse: buffers.InUse},
 		Memory:  MemoryStats(rt.memory.Stats()),
 		Stalls:  rt.job.Watchdog.Stalls(), StrayConnections: e.Job.Dropped(),
@@ -24,12 +24,15 @@ func (rt *Runtime) Stats() Stats {
 		s.Peers[rank] = rt.peerStats(rank)
 	}
 	for _, endpoint := range e.Dispatcher.Endpoints() {
-		s.Endpoints = append(s.Endpoints, EndpointStats{Name: endpoint.Name, InboxBytes: endpoint.Backlog(), OverflowBytes: int(endpoint.Overflow.Bytes())})
+		if endpoint.Held() {
+			s.Endpoints = append(s.Endpoints, EndpointStats{Name: endpoint.Name, InboxBytes: endpoint.Backlog(), OverflowBytes: int(endpoint.Overflow.Bytes())})
+		}
 	}
 	s.Teams = rt.teamStats()
 	if e.Started() {
 		p := e.Poller.Stats()
-		s.Poller = PollerStats{InjectedWrites: p.Injected, RetriedWrites: p.Retried, Callbacks: p.Callbacks, Parks: p.Parks, Handovers: p.Reliefs}
+		unfinished, callbacks := e.Completer.Load()
+		s.Poller = PollerStats{InjectedWrites: p.Injected, RetriedWrites: p.Retried, Callbacks: callbacks - unfinished, Parks: p.Parks, Handovers: p.Handovers}
 		if e.Mesh != nil {
 			s.StrayConnections += e.Mesh.Dropped()
 		}
@@ -38,28 +41,29 @@ func (rt *Runtime) Stats() Stats {
 }
 
 func (rt *Runtime) peerStats(rank int) PeerStats {
-	in, out := rt.engine.State(rank), rt.engine.Peer(rank).Stats()
+	p := rt.engine.Peers.Get(rank)
+	path, in, out := p.Path(), p.Received(), p.Outbox.Stats()
 	sizes := out.Sizes[:]
 	for len(sizes) > 0 && sizes[len(sizes)-1] == 0 {
 		sizes = sizes[:len(sizes)-1]
 	}
 	s := PeerStats{
-		Rank: rank, Transport: in.Transport, TransportReason: in.Why,
+		Rank: rank, Transport: path.Transport, TransportReason: path.Why,
 		Sent: Traffic{out.Messages, out.Bytes}, Received: Traffic{in.Messages, in.PayloadBytes}, Sizes: append([]uint64(nil), sizes...),
 		Direct: out.Messages - out.Queued - out.Fragmented, Buffered: out.Queued, Fragmented: out.Fragmented,
 		Batches: out.Batches, Fragments: out.Fragments, FragmentBytes: out.BulkBytes,
 		ImmediateWrites: out.Immediate, LinkStalls: out.Refusals, CreditStalls: out.CreditStalls, Spilled: out.Spilled,
-		LinkBytes: rt.engine.Peer(rank).Heard.Load(), PendingCompletions: rt.engine.Completions.Pending(rank),
+		LinkBytes: p.Outbox.Heard.Load(), PendingCompletions: rt.engine.Completions.Pending(rank),
 	}
-	if in.Down != nil {
-		s.Down = in.Down.Err.Error()
+	if down := p.Down(); down != nil {
+		s.Down = down.Err.Error()
 	}
 	return s
 }
 
 func (rt *Runtime) handlerStats() []HandlerStats {
 	d := rt.engine.Dispatcher
-	running, times := d.Tasks(), rt.job.Watchdog.HandlerTimes()
+	running := d.Tasks()
 	for _, endpoint := range d.Endpoints() {
 		if h, is := endpoint.Running(); is && h != nil && !h.Concurrent {
 			running[h]++
@@ -67,10 +71,10 @@ func (rt *Runtime) handlerStats() []HandlerStats {
 	}
 	all := []HandlerStats{}
 	for _, h := range d.Handlers() {
-		if h.Invoke != nil {
+		if h.Serves() {
 			all = append(all, HandlerStats{
 				Name: h.Name, Endpoint: h.Endpoint.Name, Received: Traffic{h.Messages.Load(), h.Bytes.Load()},
-				Failures: h.Failures.Load(), Running: running[h], Time: times[h],
+				Failures: h.Failures.Load(), Running: running[h], Time: h.Time.Load(),
 			})
 		}
 	}

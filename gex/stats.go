@@ -60,9 +60,8 @@ type PeerStats struct {
 	Sizes []uint64 `json:"sizes,omitempty"`
 
 	// Each message sent takes one of three strategies. Direct: it is built in the
-	// shared-memory ring, or is only a short header and goes straight to an idle
-	// socket. Buffered: it is built in a packet buffer. Fragmented: it is too
-	// large for one.
+	// shared-memory ring. Buffered: it is built in a packet buffer. Fragmented: it
+	// is too large for one.
 	Direct     uint64 `json:"direct,omitzero"`
 	Buffered   uint64 `json:"buffered,omitzero"`
 	Fragmented uint64 `json:"fragmented,omitzero"`
@@ -93,7 +92,7 @@ type HandlerStats struct {
 	// Endpoint is empty for the default one.
 	Endpoint string  `json:"endpoint"`
 	Received Traffic `json:"received"`
-	// Failures counts its errors and panics, and messages refused with ErrBusy.
+	// Failures counts its errors and panics, and the messages refused for it.
 	Failures uint64 `json:"failures"`
 	// Running is the number of goroutines in it now.
 	Running int `json:"running"`

@@ -8,15 +8,16 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 )
 
 // ValueHandler sends ordinary Go values to the handler of one name.
 type ValueHandler[T any] struct {
-	route *engine.Route
+	route *send.Route
 	coder *coder[T]
+	rt    *Runtime
 }
 
 // HandleValue is Handle for values of any type, which a codec turns into payloads.
@@ -24,8 +25,9 @@ type ValueHandler[T any] struct {
 func HandleValue[T any](rt *Runtime, name string, codec Codec[T], f func(ctx context.Context, from int, v T) error, options ...HandlerOption) *ValueHandler[T] {
 	c := newCoder(codec)
 	h := &dispatch.Handler{Name: name, Layout: "an encoded value"}
+	var invoke dispatch.Func
 	if f != nil {
-		h.Invoke = func(d *dispatch.Delivery, _, payload []byte) error {
+		invoke = func(d *dispatch.Delivery, _, payload []byte) error {
 			v, err := c.decode(payload)
 			if err != nil {
 				return err
@@ -33,14 +35,17 @@ func HandleValue[T any](rt *Runtime, name string, codec Codec[T], f func(ctx con
 			return f(d.Context, d.From, v)
 		}
 	}
-	return &ValueHandler[T]{rt.register(h, options, c.fault), c}
+	return &ValueHandler[T]{rt.register(h, invoke, options, c.fault), c, rt}
 }
 
 // From returns a ValueHandler that sends from the given endpoint, as
 // [Handler.From] does.
 func (h *ValueHandler[T]) From(source *Endpoint) *ValueHandler[T] {
-	return &ValueHandler[T]{routeFrom(h.route, source), h.coder}
+	return &ValueHandler[T]{routeFrom(h.route, source), h.coder, h.rt}
 }
+
+// Free ends the handler on this rank, as [Handler.Free] does.
+func (h *ValueHandler[T]) Free() error { return errs.Failed("Free", h.route.Free()) }
 
 // Send is Handler.Send for a value.
 func (h *ValueHandler[T]) Send(ctx context.Context, to int, v T) error {
@@ -56,18 +61,18 @@ func (h *ValueHandler[T]) Send(ctx context.Context, to int, v T) error {
 func (h *ValueHandler[T]) SendAsync(ctx context.Context, to int, v T, done ...Completion) error {
 	buf, err := h.coder.encode(v)
 	if err != nil {
-		return refuse(h.route, to, err, done)
+		return h.rt.refuse(h.route, to, err, done)
 	}
 	if len(*buf) <= h.route.Inline { // a larger one is read after SendAsync returns
 		defer h.coder.spare.Put(buf)
 	}
 	var room [4]completion.Watcher
-	return h.route.SendAsync(ctx, to, nil, gather.Slice(*buf), watch(h.route.Engine, room[:0], done))
+	return h.route.SendAsync(ctx, to, nil, gather.Slice(*buf), watch(h.rt.engine, room[:0], done))
 }
 
 // ValueMethod calls the handler of one name with ordinary Go values.
 type ValueMethod[Req, Resp any] struct {
-	route    *engine.Route
+	route    *send.Route
 	request  *coder[Req]
 	response *coder[Resp]
 }
@@ -78,8 +83,9 @@ func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req]
 ) *ValueMethod[Req, Resp] {
 	m := &ValueMethod[Req, Resp]{request: newCoder(request), response: newCoder(response)}
 	h := &dispatch.Handler{Name: name, Layout: "an encoded value -> an encoded value", Replies: true}
+	var invoke dispatch.Func
 	if f != nil {
-		h.Invoke = func(d *dispatch.Delivery, _, payload []byte) error {
+		invoke = func(d *dispatch.Delivery, _, payload []byte) error {
 			req, err := m.request.decode(payload)
 			if err != nil {
 				return err
@@ -96,7 +102,7 @@ func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req]
 			return d.Reply(nil, *buf)
 		}
 	}
-	m.route = rt.register(h, options, cmp.Or(m.request.fault, m.response.fault))
+	m.route = rt.register(h, invoke, options, cmp.Or(m.request.fault, m.response.fault))
 	return m
 }
 
@@ -105,6 +111,9 @@ func HandleValueCall[Req, Resp any](rt *Runtime, name string, request Codec[Req]
 func (m *ValueMethod[Req, Resp]) From(source *Endpoint) *ValueMethod[Req, Resp] {
 	return &ValueMethod[Req, Resp]{routeFrom(m.route, source), m.request, m.response}
 }
+
+// Free ends the handler on this rank, as [Handler.Free] does.
+func (m *ValueMethod[Req, Resp]) Free() error { return errs.Failed("Free", m.route.Free()) }
 
 // Call is Method.Call for values. If the reply cannot be decoded, the error
 // matches ErrInvalid and ErrOutcomeUnknown.
@@ -118,7 +127,8 @@ func (m *ValueMethod[Req, Resp]) Call(ctx context.Context, to int, req Req) (res
 	if err != nil {
 		return resp, err
 	}
-	if resp, err = m.response.decode(reply); err != nil {
+	resp, err = m.response.decode(reply)
+	if err != nil {
 		return resp, errs.Failed("Call", errs.OutcomeUnknown(err))
 	}
 	return resp, nil
@@ -146,10 +156,12 @@ func (c *coder[T]) encode(v T) (buf *[]byte, err error) {
 	if c.fault != nil {
 		return nil, c.fault
 	}
-	if buf, _ = c.spare.Get().(*[]byte); buf == nil {
+	buf, _ = c.spare.Get().(*[]byte)
+	if buf == nil {
 		buf = new([]byte)
 	}
-	if *buf, err = c.codec.Append((*buf)[:0], v); err != nil {
+	*buf, err = c.codec.Append((*buf)[:0], v)
+	if err != nil {
 		return nil, fmt.Errorf("%w: encoding a %T: %w", ErrInvalid, v, err)
 	}
 	return buf, nil

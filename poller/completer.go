@@ -3,7 +3,6 @@ package poller
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"runtime/pprof"
 	"sync"
 
@@ -75,7 +74,7 @@ func (c *Completer) run() {
 	returned := false
 	defer func() {
 		if !returned {
-			c.failed(fmt.Errorf("a callback: %w", Mishap(recover())))
+			c.failed(fmt.Errorf("a callback: %w", errs.Panicked(recover())))
 			c.finish()
 			c.owner.Store(0)
 			go c.start()
@@ -97,14 +96,4 @@ func (c *Completer) run() {
 func (c *Completer) finish() {
 	c.finished.Inc()
 	c.progressed()
-}
-
-// Mishap describes, in a deferred call, why the program's code did not return:
-// a panic with the value that recover gave, or else runtime.Goexit.
-func Mishap[V comparable](recovered V) error {
-	var none V
-	if recovered == none {
-		return fmt.Errorf("%w: runtime.Goexit was called\n%s", errs.ErrPanic, debug.Stack())
-	}
-	return fmt.Errorf("%w: %v\n%s", errs.ErrPanic, recovered, debug.Stack())
 }

@@ -4,154 +4,160 @@ import (
 	"runtime/pprof"
 	"slices"
 	"sync"
+	"time"
 
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/internal/fifo"
+	"github.com/activemsg/activemsg/poller/internal/pace"
 	"github.com/activemsg/activemsg/xmit"
 )
 
-// injector is the xmit.Scheduler. Ready peers are pushed by whoever comes
-// first: the injector's goroutine, or the reader. Peers that a link refused are
-// critical, and the reader's alone. No push blocks, so no peer stalls another.
+// injector holds the pushes that senders have left. Those that are due are made by
+// whoever comes first: the injector's goroutine, or the reader. Outboxes whose links
+// were full are blocked, and only the reader retries them. No push waits, so no peer
+// stalls another.
 type injector struct {
-	wake        chan struct{}
-	anyReady    atomic.Bool
-	refusedAnew atomic.Bool
+	wake         chan struct{}
+	anyDue       atomic.Bool // due is not empty
+	newlyBlocked atomic.Bool // incoming is not empty
 
-	queues  sync.Mutex
-	ready   fifo.Queue[*xmit.Peer]
-	refused []*xmit.Peer // not yet in critical
+	mu       sync.Mutex
+	due      fifo.Queue[*xmit.Outbox]
+	incoming []*xmit.Outbox // not yet in blocked
 
-	critical []*xmit.Peer // the reader's own
+	blocked []*xmit.Outbox // only the reader uses it
 }
 
-// Ready implements xmit.Scheduler.
-func (p *Poller) Ready(peer *xmit.Peer, mode xmit.Mode) {
-	p.queues.Lock()
-	p.ready.Push(peer)
-	p.anyReady.Store(true)
-	p.queues.Unlock()
+// Schedule implements xmit.Scheduler.
+func (p *Poller) Schedule(o *xmit.Outbox, mode xmit.Mode) {
+	in := &p.injector
+	in.mu.Lock()
+	in.due.Push(o)
+	in.anyDue.Store(true)
+	in.mu.Unlock()
 	switch mode {
-	case xmit.Polled:
-	case xmit.Streamed:
-		p.Streaming()
-	default:
-		p.announce()
+	case xmit.ByInjector:
+		in.wakeIfDue()
+	case xmit.ByTimer:
+		p.Postpone()
 	}
 }
 
-// Streaming implements xmit.Scheduler.
-func (p *Poller) Streaming() {
-	if p.leased.Load() {
-		p.set.Kick() // putting the alarm off would leave the links unread
+// Postpone implements xmit.Scheduler.
+func (p *Poller) Postpone() {
+	if p.role.onTimer.Load() {
+		p.set.Kick() // putting the timer off would leave the links unread
 	} else {
-		p.setAlarm(p.cfg.Clock.Now())
+		p.setTimer(p.cfg.Clock.Now())
 	}
 }
 
-// Refused implements xmit.Scheduler.
-func (p *Poller) Refused(peer *xmit.Peer, polled bool) {
-	p.queues.Lock()
-	p.refused = append(p.refused, peer)
-	p.refusedAnew.Store(true)
-	p.queues.Unlock()
-	if !polled {
-		p.summon()
+// setTimer has the poller woken after now, and within pace.TimerDelay. A tight loop
+// keeps putting the timer off, so it fires only when the loop has ended.
+func (p *Poller) setTimer(now time.Duration) {
+	if p.timerDue.Load()-now < pace.TimerDelay/3 {
+		p.timerDue.Store(now + pace.TimerDelay)
+		p.set.KickAfter(pace.TimerDelay)
 	}
 }
 
-// Starved implements xmit.Scheduler.
-func (p *Poller) Starved(delta int) {
-	if p.interest.Add(int64(delta)); delta > 0 {
-		p.interested()
+// Blocked implements xmit.Scheduler.
+func (p *Poller) Blocked(o *xmit.Outbox, byReader bool) {
+	in := &p.injector
+	in.mu.Lock()
+	in.incoming = append(in.incoming, o)
+	in.newlyBlocked.Store(true)
+	in.mu.Unlock()
+	if !byReader {
+		p.needReader()
 	}
 }
 
-// interested follows a rise of interest.
-func (p *Poller) interested() {
-	if p.reader.Load() == nobody && !p.alert.Load() {
-		p.set.Kick()
+// AwaitCredit implements xmit.Scheduler.
+func (p *Poller) AwaitCredit(delta int) {
+	p.role.interest.Add(int64(delta))
+	if delta > 0 {
+		p.needAlertReader()
 	}
 }
 
-// announce wakes the injector if it has work.
-func (p *Poller) announce() {
-	if p.anyReady.Load() {
-		select {
-		case p.wake <- struct{}{}:
-		default:
-		}
+func (in *injector) wakeIfDue() {
+	if in.anyDue.Load() {
+		signal(in.wake)
 	}
 }
 
+// inject is the injector's goroutine.
 func (p *Poller) inject() {
 	pprof.SetGoroutineLabels(Role(p.cfg.Labels, "injector"))
 	for {
 		select {
-		case <-p.wake:
-			p.pushReady(false)
-			p.deferToReader()
+		case <-p.injector.wake:
+			p.pushDue(false)
+			p.leaveToReader()
 		case <-p.done:
 			return
 		}
 	}
 }
 
-// deferToReader leaves the rest of a long transfer to a reader that is polling
-// anyway, so that it takes one core and not two. A reader announces what is
-// ready after it has stopped polling.
-func (p *Poller) deferToReader() {
-	polling := func() bool { role := p.reader.Load(); return role == waiter || role == poller }
-	if !polling() {
+// leaveToReader leaves the rest of a long transfer to a reader that is polling
+// anyway, so that it takes one core and not two. A reader wakes the injector for
+// what is still due when it stops polling.
+func (p *Poller) leaveToReader() {
+	if !p.role.polling() {
 		return
 	}
 	select {
-	case <-p.wake:
+	case <-p.injector.wake:
 	default:
 	}
-	if !polling() {
-		p.announce()
+	if !p.role.polling() {
+		p.injector.wakeIfDue()
 	}
 }
 
-// pushReady gives each ready peer one turn.
-func (p *Poller) pushReady(polled bool) (progress bool) {
-	p.queues.Lock()
-	for n := p.ready.Len(); n > 0 && p.ready.Len() > 0; n-- {
-		peer := p.ready.Pop()
-		p.anyReady.Store(p.ready.Len() > 0)
-		p.queues.Unlock()
-		if peer.Push(polled); !polled {
-			p.counters.injected.Inc()
+// pushDue pushes, once, each outbox that is due.
+func (p *Poller) pushDue(byReader bool) (progress bool) {
+	in := &p.injector
+	in.mu.Lock()
+	for n := in.due.Len(); n > 0 && in.due.Len() > 0; n-- {
+		o := in.due.Pop()
+		in.anyDue.Store(in.due.Len() > 0)
+		in.mu.Unlock()
+		if byReader {
+			o.Push(xmit.ByReader)
+		} else {
+			o.Push(xmit.ByInjector)
+			p.injected.Inc()
 		}
 		progress = true
-		p.queues.Lock()
+		in.mu.Lock()
 	}
-	p.queues.Unlock()
+	in.mu.Unlock()
 	return progress
 }
 
-// anyCritical says whether retry has anything to do.
-func (p *Poller) anyCritical() bool { return len(p.critical) > 0 || p.refusedAnew.Load() }
+// anyBlocked says whether retry has anything to do.
+func (in *injector) anyBlocked() bool { return len(in.blocked) > 0 || in.newlyBlocked.Load() }
 
-// retry pushes the critical peers whose links have room again. With wake, it
-// arms the others, and says whether one is not armed.
+// retry pushes the blocked outboxes whose links have room again, and says whether
+// there was one. With wake, it has the others' links wake the poller, and says
+// whether one is left that will not.
 func (p *Poller) retry(wake bool) (progress bool) {
-	if p.refusedAnew.Load() {
-		p.queues.Lock()
-		p.critical = append(p.critical, p.refused...)
-		p.refused = p.refused[:0]
-		p.refusedAnew.Store(false)
-		p.queues.Unlock()
+	in := &p.injector
+	if in.newlyBlocked.Load() {
+		in.mu.Lock()
+		in.blocked = append(in.blocked, in.incoming...)
+		in.incoming = in.incoming[:0]
+		in.newlyBlocked.Store(false)
+		in.mu.Unlock()
 	}
-	if len(p.critical) == 0 {
-		return false
-	}
-	p.critical = slices.DeleteFunc(p.critical, func(peer *xmit.Peer) bool {
-		pushed, last := peer.Retry(wake)
+	in.blocked = slices.DeleteFunc(in.blocked, func(o *xmit.Outbox) bool {
+		pushed, last := o.Retry(wake)
 		if pushed {
-			p.counters.retried.Inc()
+			p.retried.Inc()
 			progress = progress || !wake || !last
 		}
 		return last

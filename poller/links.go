@@ -5,226 +5,228 @@ import (
 
 	"github.com/activemsg/activemsg/internal/fifo"
 	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/poller/internal/pace"
 )
 
-// links is the reader's view of its sources. Only the active ones are polled:
-// hot rings by a load, and a lone busy socket by reading it. The wait set
-// speaks for the others, so idle peers cost nothing. A socket is muted only while
-// the gate is shut, so nobody parks for good without the set watching it.
+// A Source is the receiving end of a link. Only the reader calls it.
+type Source interface {
+	// Read takes what has arrived, and says whether anything had.
+	Read(*Pass) bool
+	// Close closes the link's read half, with cause if the wait set refused it.
+	Close(cause error)
+}
+
+// links chooses the source to read next. Only links with recent traffic are
+// polled: rings by a load, and a single socket by reading it. The wait set reports
+// the others, so idle peers cost nothing.
 type links struct {
+	set       *transport.Waitset
+	pacer     *pace.Pacer
 	sources   map[int32]*source
 	lastToken int32
 	events    []int32
+	passes    uint
 
-	hot       []*source
-	nextHot   int
-	attention transport.Attention // of the hot rings; the others ring for any bytes
-	reheated  bool                // a hot ring's bell has rung, which resets its attention
+	rings     []*source // the polled ones; the others ring for any bytes
+	nextRing  int
+	attention transport.Attention // of the polled rings
+	unchecked bool                // one of them may hold bytes for which no bell will ring
 
-	due         fifo.Queue[*source] // sockets that had an event
-	socket      *source             // the last one with traffic, until it cools
-	manySockets bool
-	gateShut    bool
-	reads       int  // of socket, since it became that or the gate was open
-	muted       bool // socket, which is then read in every pass
-	passes      uint
+	ready       fifo.Queue[*source] // sockets that had an event
+	socket      *source             // the polled one
+	manySockets bool                // others have had traffic too
+	reads       int                 // of socket in a row, while wake-ups were off
+	wakeupsOff  bool                // arrivals do not wake the parked poller
+	// muted says that socket is out of the wait set, and is read in every pass. That
+	// is so only while wake-ups are off, so nobody parks for good with it unwatched.
+	muted bool
 }
 
 type source struct {
 	Source
-	token            int32
-	ring             *transport.Ring // nil for a socket
-	listed           bool            // in hot, or in due
-	active, finished bool
+	token  int32
+	ring   *transport.RingReader // nil for a socket
+	listed bool                  // in rings, or in ready
+	active bool                  // it has had traffic since the last dropIdle
+	closed bool
 }
 
 // Add starts to read a link. Only the reader calls it: see Do. It returns a
-// function, also the reader's, that closes the source.
-func (p *Poller) Add(l transport.Link, from Source) (remove func()) {
-	p.lastToken++
-	s := &source{Source: from, token: p.lastToken}
-	s.ring, _ = l.(*transport.Ring)
-	if err := p.set.Add(l, s.token); err != nil {
+// function, also for the reader alone, that closes the source.
+func (p *Poller) Add(link transport.Link, from Source) (remove func()) {
+	l := &p.links
+	l.lastToken++
+	s := &source{Source: from, token: l.lastToken, ring: link.RingReader()}
+	if err := l.set.Add(link, s.token); err != nil {
 		s.Close(err)
 		return func() {}
 	}
-	p.sources[s.token] = s
-	p.list(s)
-	return func() { p.remove(s, nil) }
+	l.sources[s.token] = s
+	l.list(s)
+	return func() { l.remove(s, nil) }
 }
 
-func (p *Poller) remove(s *source, cause error) {
-	if s.finished {
+func (l *links) remove(s *source, cause error) {
+	if s.closed {
 		return
 	}
-	s.finished = true
-	delete(p.sources, s.token)
-	p.hot = slices.DeleteFunc(p.hot, func(h *source) bool { return h == s })
-	if p.socket == s {
-		p.socket, p.muted, p.reads = nil, false, 0
+	s.closed = true
+	delete(l.sources, s.token)
+	l.rings = slices.DeleteFunc(l.rings, func(other *source) bool { return other == s })
+	if l.socket == s {
+		l.muted = false
+		l.pollSocket(nil)
 	}
 	s.Close(cause)
 }
 
-func (p *Poller) list(s *source) {
+// list has a source read soon.
+func (l *links) list(s *source) {
 	switch {
 	case s.ring != nil:
-		s.ring.Attend(p.attention)
-		s.active, p.reheated = true, true
+		s.ring.Attend(l.attention) // a ring of its bell has reset that
+		s.active, l.unchecked = true, true
 		if !s.listed {
-			p.hot = append(p.hot, s)
+			l.rings = append(l.rings, s)
 		}
 	case !s.listed:
-		p.due.Push(s)
+		l.ready.Push(s)
 	}
 	s.listed = true
 }
 
-// look asks the wait set, which is a system call.
-func (p *Poller) look() {
-	p.events = p.set.Poll(p.events[:0])
-	for _, token := range p.events {
-		if s := p.sources[token]; s != nil {
-			p.list(s)
+// pollSet lists the sources that have an event. It is a system call.
+func (l *links) pollSet() {
+	l.events = l.set.Poll(l.events[:0])
+	for _, token := range l.events {
+		if s := l.sources[token]; s != nil {
+			l.list(s)
 		}
 	}
 }
 
-// pass does what is waiting to be done, up to one read that finds something.
-func (p *Poller) pass(t *Turn) (progress bool) {
-	if p.changed.Load() {
-		p.applyChanges()
-	}
-	if p.anyReady.Load() {
-		progress = p.pushReady(true)
-	}
-	if p.anyCritical() {
-		progress = p.retry(false) || progress
-	}
-	// Sockets and rings go first in turn.
-	sockets := p.socket != nil || p.due.Len() > 0 || p.set.Signalled()
-	if p.passes++; sockets && p.passes%2 == 0 && p.readSockets(t) {
+// read reads one source that has something, if it finds one. Sockets and rings go
+// first in turn. An idle reader looks at a single ring for longer.
+func (l *links) read(pass *Pass, idle bool) bool {
+	sockets := l.socket != nil || l.ready.Len() > 0 || l.set.Signalled()
+	l.passes++
+	if sockets && l.passes%2 == 0 && l.readSocket(pass) {
 		return true
 	}
-	if len(p.hot) == 1 && !sockets && !progress && !p.sharing {
-		s := p.hot[0]
-		if !s.ring.Stare() {
-			return false
+	await := idle && len(l.rings) == 1 && !sockets && !l.pacer.SharesCore()
+	for range l.rings {
+		l.nextRing++
+		if l.nextRing >= len(l.rings) {
+			l.nextRing = 0
 		}
-		s.active = true
-		s.Read(t)
-		return true
-	}
-	for range p.hot {
-		if p.nextHot++; p.nextHot >= len(p.hot) {
-			p.nextHot = 0
-		}
-		if s := p.hot[p.nextHot]; s.ring.Pending() {
+		if s := l.rings[l.nextRing]; await && s.ring.Await() || s.ring.Pending() {
 			s.active = true
-			s.Read(t)
+			s.Read(pass)
 			return true
 		}
 	}
-	return sockets && p.passes%2 == 1 && p.readSockets(t) || progress
+	return sockets && l.passes%2 == 1 && l.readSocket(pass)
 }
 
-func (p *Poller) readSockets(t *Turn) bool {
-	if p.due.Len() == 0 {
-		look := p.socket == nil || p.manySockets || !p.muted && p.passes%16 == 0 || p.set.Signalled()
-		if look {
-			p.look()
+func (l *links) readSocket(pass *Pass) bool {
+	if l.ready.Len() == 0 {
+		ask := l.socket == nil || l.manySockets || !l.muted && l.passes%16 == 0 || l.set.Signalled()
+		if ask {
+			l.pollSet()
 		}
-		if !look || p.muted {
-			p.list(p.socket)
+		if !ask || l.muted {
+			l.list(l.socket)
 		}
 	}
-	for p.due.Len() > 0 {
-		s := p.due.Pop()
-		if s.listed = false; s.finished || !s.Read(t) {
-			continue
+	for l.ready.Len() > 0 {
+		s := l.ready.Pop()
+		s.listed = false
+		if !s.closed && s.Read(pass) {
+			l.noteTraffic(s)
+			return true
 		}
-		if !s.finished {
-			p.heat(s)
-		}
-		return true
 	}
 	return false
 }
 
-// muteAfter reads of one socket in a row are worth two system calls to mute it.
-const muteAfter = 32
-
-// heat notes traffic on a socket.
-func (p *Poller) heat(s *source) {
-	if p.socket != s {
-		p.manySockets = p.manySockets || p.socket != nil
-		p.unmute()
+// noteTraffic makes s the polled socket.
+func (l *links) noteTraffic(s *source) {
+	if s.closed {
+		return
 	}
-	p.socket, s.active = s, true
-	if p.reads++; p.reads >= muteAfter && !p.muted && p.gateShut && !p.manySockets {
-		p.muted = true
-		_ = p.set.Mute(s.token, true) // at worst it is still watched
+	if l.socket != s {
+		l.manySockets = l.manySockets || l.socket != nil
+		l.pollSocket(s)
+	}
+	s.active = true
+	l.reads++
+	if pace.WorthMuting(l.reads) && !l.muted && l.wakeupsOff && !l.manySockets {
+		l.muted = true
+		_ = l.set.Mute(s.token, true) // at worst it is still watched
 	}
 }
 
-func (p *Poller) unmute() {
-	if p.reads = 0; p.muted {
-		p.muted = false
-		if err := p.set.Mute(p.socket.token, false); err != nil {
-			p.remove(p.socket, err)
+func (l *links) pollSocket(s *source) {
+	l.unmute()
+	l.socket, l.pacer.Socket = s, s != nil
+}
+
+func (l *links) unmute() {
+	l.reads = 0
+	if l.muted {
+		l.muted = false
+		if err := l.set.Mute(l.socket.token, false); err != nil {
+			l.remove(l.socket, err)
 		}
 	}
 }
 
-func (p *Poller) attend(a transport.Attention) {
-	if a == p.attention {
+// setWakeups sets whether arrivals wake the parked poller's thread, which is a waste
+// while another reader spins.
+func (l *links) setWakeups(on bool) {
+	if l.wakeupsOff != on {
 		return
 	}
-	p.reheated = p.reheated || a > p.attention
-	p.attention = a
-	for _, s := range p.hot {
+	l.wakeupsOff = !on
+	if on {
+		l.unmute()
+	}
+	l.set.SetWakeups(on)
+}
+
+// attend sets which bytes ring the bells of the polled rings.
+func (l *links) attend(a transport.Attention) {
+	if a == l.attention {
+		return
+	}
+	l.unchecked = l.unchecked || a > l.attention
+	l.attention = a
+	for _, s := range l.rings {
 		s.ring.Attend(a)
 	}
 }
 
-// gate keeps packets from waking the poller's thread while a reader spins.
-func (p *Poller) gate(shut bool) {
-	if shut != p.gateShut {
-		if p.gateShut = shut; !shut {
-			p.unmute()
-		}
-		p.set.Gate(!shut)
+// arm is attend for a reader that leaves. It says whether something came too early to ring.
+func (l *links) arm(a transport.Attention) (pending bool) {
+	l.attend(a)
+	if l.unchecked {
+		l.unchecked = slices.ContainsFunc(l.rings, func(s *source) bool { return s.ring.Pending() })
 	}
+	return l.unchecked || l.ready.Len() > 0
 }
 
-// rest arms the links, and says whether something came too early to ring.
-func (p *Poller) rest(alert bool) (pending bool) {
-	if alert {
-		p.attend(transport.Any)
+// dropIdle stops polling the links that have had no traffic since the last call.
+func (l *links) dropIdle() {
+	l.manySockets = false
+	if s := l.socket; s != nil && s.active {
+		s.active = false
 	} else {
-		p.attend(transport.Urgent)
+		l.pollSocket(nil)
 	}
-	if p.reheated {
-		pending = slices.ContainsFunc(p.hot, func(s *source) bool { return s.ring.Pending() })
-		p.reheated = pending
+	if !slices.ContainsFunc(l.rings, func(s *source) bool { return s.active }) {
+		return // they are in nobody's way, and a ring that is not polled costs its writer a system call
 	}
-	return pending || p.due.Len() > 0
-}
-
-// cool stops polling the links that had no traffic since the last call.
-func (p *Poller) cool() {
-	if p.manySockets = false; p.socket != nil {
-		if s := p.socket; s.active {
-			s.active = false
-		} else {
-			p.unmute()
-			p.socket = nil
-		}
-	}
-	if !slices.ContainsFunc(p.hot, func(s *source) bool { return s.active }) {
-		return // they are in nobody's way, and a cold ring costs its writer a system call
-	}
-	p.hot = slices.DeleteFunc(p.hot, func(s *source) bool {
+	l.rings = slices.DeleteFunc(l.rings, func(s *source) bool {
 		if s.active {
 			s.active = false
 			return false

@@ -4,52 +4,46 @@ import (
 	"time"
 
 	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/poller/internal/pace"
 )
 
-// Handlers may hold the poller for one to two ticks. A tick takes a core from a
-// spinner, so they come less often while every handler is quick.
-const minTick, maxTick = time.Millisecond, 8 * time.Millisecond
-
-// monitor starts a new poller when the old one stays in a handler. It ticks
-// only while the poller is awake, and costs a message no clock and no timer.
+// monitor hands reading over to a new poller when the old one stays in a handler.
+// It ticks only while the poller is awake, and costs a message no clock and no timer.
 type monitor struct {
 	timer   *time.Timer
 	ticking atomic.Bool
 	period  atomic.Duration
-	seen    atomic.Uint64 // the reader word at the last tick
+	seen    atomic.Uint64 // role.word at the last tick
 }
 
-// watch is called once the reader word says inHandler.
-func (p *Poller) watch() {
-	if !p.ticking.Load() {
-		p.startTicking()
-	}
-}
-
-func (p *Poller) startTicking() {
-	if p.ticking.CompareAndSwap(false, true) {
-		p.seen.Store(p.reader.Load())
-		p.period.Store(minTick)
-		p.timer.Reset(minTick)
+func (p *Poller) startMonitor() {
+	m := &p.monitor
+	if m.ticking.CompareAndSwap(false, true) {
+		m.seen.Store(p.role.word.Load())
+		m.period.Store(pace.MinTick)
+		m.timer.Reset(pace.MinTick)
 	}
 }
 
 func awake(word uint64) bool { return word == poller || word&roleMask == inHandler }
 
 func (p *Poller) tick() {
-	word := p.reader.Load()
+	m, word := &p.monitor, p.role.word.Load()
 	if !awake(word) {
-		if p.ticking.Store(false); awake(p.reader.Load()) {
-			p.startTicking()
+		m.ticking.Store(false)
+		if awake(p.role.word.Load()) { // it woke meanwhile, and may have seen the monitor ticking
+			p.startMonitor()
 		}
 		return
 	}
-	period := min(p.period.Load()+minTick/4, maxTick)
-	if p.seen.Swap(word) == word && word != poller && p.reader.CompareAndSwap(word, poller) {
-		p.counters.reliefs.Inc()
-		period = minTick
+	period := min(m.period.Load()+pace.MinTick/4, pace.MaxTick)
+	before := m.seen.Swap(word)
+	if word == before && word != poller && p.role.word.CompareAndSwap(word, poller) {
+		p.handovers.Inc()
+		period = pace.MinTick
 		go p.run()
 	}
-	p.period.Store(period)
-	p.timer.Reset(period)
+	m.period.Store(period)
+	m.timer.Reset(period)
 }

@@ -10,31 +10,31 @@ import (
 
 type noWork struct{}
 
-func (noWork) Run()     {}
-func (noWork) Overdue() {}
+func (noWork) Run(uint64) {}
+func (noWork) Overdue()   {}
 
-// Reading may pass on at any moment of a visit. A poller that missed that would
+// Reading may pass on at any moment while handlers run. A poller that missed that would
 // be a second reader.
-func TestEveryReliefIsNoticed(t *testing.T) {
+func TestEveryHandoverIsNoticed(t *testing.T) {
 	var p Poller
-	p.ticking.Store(true)
-	p.anyReady.Store(true)
+	p.monitor.ticking.Store(true)
+	p.injector.anyDue.Store(true)
 	var monitor sync.WaitGroup
 	var over atomic.Bool
-	reliefs, noticed := 0, 0
+	handovers, noticed := 0, 0
 	monitor.Go(func() {
 		for !over.Load() {
-			if word := p.reader.Load(); word&roleMask == inHandler && p.reader.CompareAndSwap(word, poller) {
-				reliefs++
+			if word := p.role.word.Load(); word&roleMask == inHandler && p.role.word.CompareAndSwap(word, poller) {
+				handovers++
 			}
 		}
 	})
 	for range 50_000 {
-		if !p.work(&Turn{Work: noWork{}}) {
+		if !p.runWork(&Pass{Work: noWork{}}) {
 			noticed++
 		}
 	}
 	over.Store(true)
 	monitor.Wait()
-	require.Equal(t, reliefs, noticed)
+	require.Equal(t, handovers, noticed)
 }

@@ -5,166 +5,129 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sync"
-	"time"
 
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wait"
+	"github.com/activemsg/activemsg/poller/internal/pace"
 )
 
-// Reason says what a goroutine waits for.
-type Reason struct {
-	What string // "credit", "a reply", "barrier"
-	Rank int    // on which it waits, or -1
-	// Detail, if set, says more. It may be called from any goroutine.
-	Detail fmt.Stringer
-}
-
-func (r Reason) String() string {
-	s := r.What
-	if r.Detail != nil {
-		s += " " + r.Detail.String()
-	}
-	if r.Rank >= 0 {
-		s += fmt.Sprint(" from rank ", r.Rank)
-	}
-	return s
-}
-
-// Parked is a wait that has stopped spinning.
-type Parked struct {
-	Reason
-	Since    time.Duration // on the rank's clock
-	Deadline time.Time     // zero if it has none
-}
-
-// parking lists the parked waits, so that a hang can be explained.
-type parking struct {
-	spareWaiters sync.Pool
-	parkedMu     sync.Mutex
-	parked       []*parker
-}
-
-type parker struct {
-	Parked
-	*notify.Waiter
-	index int
-}
-
-// Waits returns the waits that are parked now.
-func (p *Poller) Waits() []Parked {
-	p.parkedMu.Lock()
-	defer p.parkedMu.Unlock()
-	waits := make([]Parked, len(p.parked))
-	for i, w := range p.parked {
-		waits[i] = w.Parked
-	}
-	return waits
-}
-
-// MustNotWait says whether the caller is a plain handler, a callback or in Do.
-func (p *Poller) MustNotWait() bool { return p.cfg.InHandler() || p.cfg.Completer.Calling() }
-
 // Wait returns once done does true; whoever makes it so then wakes changed.
-// Meanwhile the caller reads the links, if nobody else does, and then parks.
-// It writes what was left Polled in any case.
-func (p *Poller) Wait(ctx context.Context, changed *notify.List, why Reason, done func() bool) error {
+// Meanwhile the caller reads the links, if nobody else does, and then parks. It
+// fails if ctx ends, the poller stops or the caller must not wait. In any case,
+// what was left for the reader to push gets pushed.
+func (p *Poller) Wait(ctx context.Context, changed *notify.List, why wait.Reason, done func() bool) error {
 	if done() {
-		p.announce()
+		p.injector.wakeIfDue()
 		return nil
 	}
-	if p.MustNotWait() {
-		p.announce()
+	if p.cfg.MustNotWait() {
+		p.injector.wakeIfDue()
 		return errs.CannotWait("waiting for " + why.String())
 	}
-	reading := !p.wanted.Load() && p.reader.CompareAndSwap(nobody, waiter)
-	if lease := reading && p.socket != nil && p.lease(); reading && p.spin(ctx, done) {
-		p.leave(lease)
-		return nil
-	}
-	w := p.enter(ctx, why)
-	defer p.exit(w)
-	changed.Add(w.Waiter) // before leaving, so that the links are left alert
+	reading := p.role.tryAsWaiter()
 	if reading {
-		p.leave(false)
-	} else {
-		p.announce()
+		timerSet := p.pacer.Socket && p.setTimerInTightLoop() // while the request is in flight
+		if p.readUntil(ctx, done) {
+			p.releaseAsWaiter(timerSet)
+			return nil
+		}
 	}
-	return p.park(ctx, changed, w, done)
+	return p.park(ctx, changed, why, done, reading)
 }
 
-// spin reads until done. It gives up when that is the poller's job.
-func (p *Poller) spin(ctx context.Context, done func() bool) bool {
-	p.attend(transport.Urgent)
-	t := &p.waiterTurn
-	t.Messages = 0
-	var s spin
-	for {
-		interest := p.interest.Load()
-		progress := p.pass(t)
+func (p *Poller) setTimerInTightLoop() bool {
+	now := p.cfg.Clock.Now()
+	tight := p.pacer.InTightLoop(now)
+	if tight {
+		p.setTimer(now)
+	}
+	return tight
+}
+
+// readUntil is serve for a waiter. It returns false if it gives up before done.
+func (p *Poller) readUntil(ctx context.Context, done func() bool) bool {
+	p.pacer.Begin(pace.Waiter)
+	p.links.attend(transport.Urgent)
+	for pass := &p.lent; ; {
+		interest := p.role.interest.Load()
+		progress := p.poll(pass)
 		switch {
 		case done():
 			if progress {
-				p.busy(&s, 0, 0)
+				p.hit(pace.Found{})
 			}
 			return true
-		case t.Messages > 0:
+		case pass.Messages > 0:
 			p.set.Kick() // more may follow, and the poller runs them in place
 			return false
-		case p.wanted.Load(), progress && ctx.Err() != nil:
+		case p.role.wanted.Load(), progress && ctx.Err() != nil:
 			return false
 		case progress:
-			if p.busy(&s, 0, 0); p.interest.Load() < interest {
+			p.hit(pace.Found{})
+			if p.role.interest.Load() < interest {
 				runtime.Gosched() // the waiter that was woken is in this P's queue
 			}
-		case !p.idle(&s):
+		case !p.missed():
 			return false
 		}
 	}
 }
 
-func (p *Poller) leave(lease bool) {
-	if p.release(lease) {
-		p.set.Kick()
-	}
-	if p.wanted.Load() {
-		select {
-		case p.vacated <- struct{}{}:
-		default:
-		}
-	}
+// parker is a parked goroutine.
+type parker struct {
+	wait.Parked
+	*notify.Waiter
 }
 
-func (p *Poller) park(ctx context.Context, changed *notify.List, w *parker, done func() bool) error {
-	for ; ; changed.Add(w.Waiter) {
-		if done() {
-			changed.Remove(w.Waiter)
-			return nil
-		}
-		p.interested()
-		var err error
+// park sleeps until done. If the caller is reading, it stops.
+func (p *Poller) park(ctx context.Context, changed *notify.List, why wait.Reason, done func() bool, reading bool) error {
+	w, _ := p.spareWaiters.Get().(*parker)
+	if w == nil {
+		w = &parker{Waiter: notify.NewWaiter(&p.role.interest)}
+	}
+	deadline, _ := ctx.Deadline()
+	w.Parked = wait.Parked{Reason: why, Since: p.cfg.Clock.Now(), Deadline: deadline}
+	p.Parked.Add(&w.Parked)
+	defer func() {
+		p.Parked.Remove(&w.Parked)
+		w.Parked = wait.Parked{}
+		p.spareWaiters.Put(w)
+	}()
+
+	changed.Add(w.Waiter) // before the release, which then leaves the links alert
+	if reading {
+		p.releaseAsWaiter(false)
+	} else {
+		p.injector.wakeIfDue()
+	}
+	var err error
+	for err == nil && !done() {
+		p.needAlertReader()
 		select {
 		case <-w.C:
 			if done() {
 				return nil
 			}
-			continue
+			changed.Add(w.Waiter)
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-p.done:
 			err = errs.ErrClosed
 		}
-		if changed.Remove(w.Waiter); done() {
-			return nil
-		}
-		return p.Failure(w.Parked, err)
 	}
+	changed.Remove(w.Waiter)
+	if err == nil || done() {
+		return nil
+	}
+	return p.Failure(w.Parked, err)
 }
 
 // Failure is the error of a wait that cause has ended.
-func (p *Poller) Failure(w Parked, cause error) error {
-	if p.cfg.Explain != nil && errors.Is(cause, context.DeadlineExceeded) {
+func (p *Poller) Failure(w wait.Parked, cause error) error {
+	if errors.Is(cause, context.DeadlineExceeded) {
 		if account := p.cfg.Explain(w); account != "" {
 			return fmt.Errorf("waiting for %s: %w; %s", w.String(), cause, account)
 		}
@@ -172,27 +135,24 @@ func (p *Poller) Failure(w Parked, cause error) error {
 	return fmt.Errorf("waiting for %s: %w", w.String(), cause)
 }
 
-func (p *Poller) enter(ctx context.Context, why Reason) *parker {
-	w, _ := p.spareWaiters.Get().(*parker)
-	if w == nil {
-		w = &parker{Waiter: notify.NewWaiter(&p.interest)}
-	}
-	deadline, _ := ctx.Deadline()
-	w.Parked = Parked{why, p.cfg.Clock.Now(), deadline}
-	p.parkedMu.Lock()
-	w.index = len(p.parked)
-	p.parked = append(p.parked, w)
-	p.parkedMu.Unlock()
-	return w
-}
+// Watcher is what one goroutine's calls of Watch remember.
+type Watcher = pace.Watch
 
-func (p *Poller) exit(w *parker) {
-	p.parkedMu.Lock()
-	last := len(p.parked) - 1
-	p.parked[w.index] = p.parked[last]
-	p.parked[w.index].index = w.index
-	p.parked = p.parked[:last]
-	p.parkedMu.Unlock()
-	w.Parked = Parked{}
-	p.spareWaiters.Put(w)
+// Watch spins briefly for letter n without becoming the reader, and says whether
+// it came. Whatever else arrives meanwhile wakes the poller, as it does while the
+// program computes.
+func (p *Poller) Watch(w *Watcher, m *transport.Mailbox, n uint64) (came bool) {
+	looks, yields, housekeeping := w.Next(p.spin)
+	if housekeeping && p.role.tryAsWaiter() {
+		now := p.cfg.Clock.Now()
+		p.take(p.pacer.Housekeeping(now), now)
+		p.releaseAsWaiter(false)
+	}
+	came = m.Await(n, max(1, looks))
+	for ; !came && yields > 0; yields-- {
+		cpu.Yield()
+		came = m.Has(n)
+	}
+	w.Ended(came)
+	return came
 }

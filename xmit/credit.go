@@ -1,86 +1,108 @@
 package xmit
 
-// Credit takes the credit that the peer returned, on the rank's reader. While
-// the peer holds, only spilled messages may use it.
-func (q *Pair) Credit(amount int64, hold bool) {
-	p := q.peer
-	p.mu.Lock()
-	q.limit += amount
-	if !hold && p.err == nil {
+import (
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/outbuf"
+)
+
+// Credit takes the total that the peer has returned to a pair, on the rank's
+// reader. While the peer holds, only spilled messages may use it. It returns false
+// if the total is less than the last, or more than the pair has spent.
+func (o *Outbox) Credit(pair uint64, total int64, hold bool) bool {
+	o.mu.Lock()
+	q := o.pairs[pair]
+	if q == nil || q.closed {
+		known := pair-1 < o.lastPair // credit may cross the end of its pair
+		o.mu.Unlock()
+		return known
+	}
+	if total < q.returned || total > q.spent {
+		o.mu.Unlock()
+		return false
+	}
+	q.limit, q.returned = q.limit+total-q.returned, total
+	if !hold {
 		q.admit = q.limit
 		q.credited()
 	}
-	q.resume(Polled)
+	q.resumeAndUnlock(ByReader)
+	return true
 }
 
-// Grant takes the peer's leave to send the numbered oversize message, on the
-// rank's reader.
-func (q *Pair) Grant(number uint64) {
-	q.peer.mu.Lock()
+// Grant takes the peer's permission to send a pair's numbered oversize message, on
+// the rank's reader.
+func (o *Outbox) Grant(pair, number uint64) {
+	o.mu.Lock()
+	q := o.pairs[pair]
+	if q == nil {
+		o.mu.Unlock()
+		return
+	}
 	q.granted = max(q.granted, number) // the grant of a cancelled one may come late
-	q.resume(Polled)
+	q.resumeAndUnlock(ByReader)
 }
 
-// resume gives a queue that may have been stuck another turn, and releases mu.
-func (q *Pair) resume(mode Mode) {
+// resumeAndUnlock has a queue that may have been stuck pushed again.
+func (q *Pair) resumeAndUnlock(mode Mode) {
 	if q.queue.Len() == 0 {
-		q.peer.unlock()
+		q.outbox.unlock()
 		return
 	}
 	q.activate()
-	q.peer.launch(mode)
+	q.outbox.pushAndUnlock(mode)
 }
 
 // refund returns the cost of bytes that reached the head of the queue and were
 // not sent, as if the peer had handled them at once.
 func (q *Pair) refund(cost int64) {
-	if cost > 0 {
-		q.limit += cost
-		q.admit += cost
-		q.credited()
+	q.limit += cost
+	q.admit += cost
+	q.credited()
+}
+
+func (q *Pair) refundGap(gap outbuf.Gap) {
+	if gap.Cancelled {
+		q.refund(wire.Cost(gap.Size))
+	} else if gap.Size > 0 {
+		q.refund(int64(gap.Size))
 	}
 }
 
 // Poll says that a sender has found no credit and will ask again, without
-// waiting. Credit is quiet, so otherwise nobody might read it.
+// waiting. Credit records are quiet, so otherwise nobody might read them.
 func (q *Pair) Poll() {
-	p := q.peer
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !q.polled && q.spent >= q.admit && p.err == nil {
+	o := q.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !q.polled && q.spent >= q.admit && !q.closed {
 		q.polled = true
-		p.env.Scheduler.Starved(1)
+		o.env.Scheduler.AwaitCredit(1)
 	}
 }
 
 func (q *Pair) credited() {
 	if q.polled {
 		q.polled = false
-		q.peer.env.Scheduler.Starved(-1)
+		q.outbox.env.Scheduler.AwaitCredit(-1)
 	}
 	q.Credited.Wake()
 }
 
-func (q *Pair) starve(starved bool) {
-	if starved == q.starved {
-		return
+func (q *Pair) setStarved(starved bool) {
+	switch {
+	case starved && !q.starved:
+		q.outbox.env.Scheduler.AwaitCredit(1)
+	case !starved && q.starved:
+		q.outbox.env.Scheduler.AwaitCredit(-1)
 	}
 	q.starved = starved
-	if starved {
-		q.peer.env.Scheduler.Starved(1)
-	} else {
-		q.peer.env.Scheduler.Starved(-1)
-	}
 }
 
-// Available returns the credit that ordinary sends have. They are admitted while
-// it is above 0. A failed peer has plenty, since sends to it do not wait.
-func (q *Pair) Available() int64 {
-	p := q.peer
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.err != nil {
-		return int64(p.env.Window)
-	}
-	return q.admit - q.spent
+// Congested says whether an ordinary send would have to wait for credit. A send
+// to a closed pair fails instead.
+func (q *Pair) Congested() bool {
+	o := q.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return q.spent >= q.admit && !q.closed
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/activemsg/activemsg/internal/gather"
-	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 )
 
@@ -20,9 +19,9 @@ var padding [7]byte
 
 // cut adds the next fragment to w's frame.
 func (t *Transfer) cut(w *writer) {
-	p := t.peer
+	o := t.outbox
 	at := len(w.head)
-	h, head, n := t.Framer.Frame(wire.AppendWords(w.head, 0, 0), t.framed, min(t.Size-t.framed, p.env.Fragment))
+	h, head, n := t.Framer.Frame(wire.AppendWords(w.head, 0, 0), t.framed, min(t.Size-t.framed, o.env.Fragment))
 	h.With(wire.Bulk).WithLen(len(head) - at - wire.HeadSize).Put(head[at:])
 	w.head = wire.AppendPadding(head)
 	w.needs(h)
@@ -32,11 +31,12 @@ func (t *Transfer) cut(w *writer) {
 		t.lendTo(w, at+wire.HeadSize, n)
 	}
 	if h.Has(wire.Counted) {
-		p.stats.Sent++
+		o.stats.Sent++
 	}
-	p.stats.Fragments++
-	p.stats.BulkBytes += uint64(n)
-	if t.framed += n; t.framed == t.Size {
+	o.stats.Fragments++
+	o.stats.BulkBytes += uint64(n)
+	t.framed += n
+	if t.framed == t.Size {
 		t.stop(nil)
 	}
 }
@@ -48,7 +48,7 @@ func (t *Transfer) copyTo(w *writer, span, n int) {
 	gather.Read(t.Source, w.head[start:])
 	w.head = wire.AppendPadding(w.head)
 	var sum uint32
-	if t.peer.checksum {
+	if t.outbox.checksum {
 		sum = wire.Sum(0, w.head[start:])
 	}
 	wire.PutSpan(w.head[span:], n, sum)
@@ -56,15 +56,15 @@ func (t *Transfer) copyTo(w *writer, span, n int) {
 
 // lendTo ends the frame with n raw bytes, most of them where they lie.
 func (t *Transfer) lendTo(w *writer, span, n int) {
-	p := t.peer
+	o := t.outbox
 	w.transfer, w.span, w.raw = t, span, n
 	t.frames++
 	wire.PutSpan(w.head[span:], n, 0)
 
 	small := packBelow
-	if _, ring := w.link.(*transport.Ring); t.Volatile && p.checksum {
+	if t.Volatile && o.checksum {
 		small = math.MaxInt
-	} else if ring {
+	} else if w.link.RingWriter() != nil {
 		small = packBelowRing
 	}
 	packed, run := 0, 0 // bytes staged, and how many of them are the last piece of the body
@@ -78,7 +78,7 @@ func (t *Transfer) lendTo(w *writer, span, n int) {
 			continue
 		}
 		if w.stage == nil {
-			w.stage = p.env.Staging.Get(left + len(piece))
+			w.stage = o.env.Staging.Get(left + len(piece))
 		}
 		if run == 0 {
 			w.body = append(w.body, nil)

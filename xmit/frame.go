@@ -25,7 +25,7 @@ type writer struct {
 	span   int // where in head a fragment's length and checksum go, or 0
 	raw    int // that length
 
-	// What the frame's bytes belong to.
+	// These own the frame's bytes until it ends.
 	buf       *outbuf.Buf
 	stage     *bytepool.Buffer
 	transfer  *Transfer
@@ -42,7 +42,8 @@ func (w *writer) add(h wire.Head, body []byte) {
 }
 
 func (w *writer) addBatch(buf *outbuf.Buf, batch []byte) {
-	if w.need = transport.Urgent; len(batch) < packBelow {
+	w.need = transport.Urgent
+	if len(batch) < packBelow {
 		w.head = append(w.head, batch...)
 		return
 	}
@@ -52,26 +53,19 @@ func (w *writer) addBatch(buf *outbuf.Buf, batch []byte) {
 
 func (w *writer) needs(h wire.Head) { w.need = min(w.need, attention(h)) }
 
-func attention(h wire.Head) transport.Attention {
-	if h.Has(wire.Quiet) {
-		return transport.Any
-	}
-	return transport.Urgent
-}
-
-// compose builds w's next frame, and says whether there is one. Only loose
+// compose builds w's next frame, and says whether there is one. Only unordered
 // transfers of several fragments use the lanes.
-func (p *Peer) compose(w *writer, main bool) bool {
-	w.begin(p.checksum)
+func (o *Outbox) compose(w *writer, main bool) bool {
+	w.begin(o.checksum)
 	switch {
 	case !main:
-		p.takeLoose(w, p.env.Fragment+1)
-	case p.next != nil:
+		o.takeUnordered(w, o.env.Fragment+1)
+	case len(o.replacements) > 0:
 		w.add(wire.NewHead(wire.Switch, 0), nil)
 		w.switching = true
 	default:
-		p.control.take(w)
-		for w.hasRoom() && p.takeNext(w) {
+		o.takeControl(w)
+		for w.hasRoom() && o.takeNext(w) {
 		}
 	}
 	return w.end()
@@ -98,25 +92,41 @@ func (w *writer) end() bool {
 // hasRoom says whether the frame consists of copies, and few enough that any
 // batch or fragment keeps it within wire.MaxFrame.
 func (w *writer) hasRoom() bool {
-	return len(w.body) == 1 && w.transfer == nil && len(w.head) <= wire.SealSize+controlShare
+	return len(w.body) == 1 && w.transfer == nil && len(w.head) <= wire.SealSize+ControlBufferSize
 }
 
-// takeNext lets pairs and loose transfers go first in turn.
-func (p *Peer) takeNext(w *writer) bool {
-	if p.looseFirst = !p.looseFirst; p.looseFirst {
-		return p.takeLoose(w, 0) || p.takeOrdered(w)
+// takeControl copies the oldest buffer of control records to the frame.
+func (o *Outbox) takeControl(w *writer) {
+	if o.control.queue.Len() == 0 {
+		return
 	}
-	return p.takeOrdered(w) || p.takeLoose(w, 0)
+	e := o.control.queue.At(0)
+	records, _ := e.buf.Take(e.end)
+	w.head = append(w.head, records...)
+	for ; len(records) > 0; records = records[wire.ReadHead(records).Size():] {
+		w.needs(wire.ReadHead(records))
+	}
+	o.control.pop()
 }
 
-func (p *Peer) takeOrdered(w *writer) bool {
-	for p.active.Len() > 0 {
-		q := p.active.Pop()
+// takeNext lets pairs and unordered transfers go first in turn.
+func (o *Outbox) takeNext(w *writer) bool {
+	o.unorderedFirst = !o.unorderedFirst
+	if o.unorderedFirst {
+		return o.takeUnordered(w, 0) || o.takeOrdered(w)
+	}
+	return o.takeOrdered(w) || o.takeUnordered(w, 0)
+}
+
+func (o *Outbox) takeOrdered(w *writer) bool {
+	for o.active.Len() > 0 {
+		q := o.active.Pop()
 		took := q.take(w)
-		if q.active = took && q.queue.Len() > 0; q.active {
-			p.active.Push(q)
+		q.active = took && q.queue.Len() > 0
+		if q.active {
+			o.active.Push(q)
 		}
-		q.joinable = q.joinable && q.active
+		q.gathering = q.gathering && q.active
 		if took {
 			return true
 		}
@@ -124,15 +134,16 @@ func (p *Peer) takeOrdered(w *writer) bool {
 	return false
 }
 
-func (p *Peer) takeLoose(w *writer, minSize int) bool {
-	for range p.loose.Len() {
-		switch t := p.loose.Pop(); {
+func (o *Outbox) takeUnordered(w *writer, minSize int) bool {
+	for range o.unordered.Len() {
+		switch t := o.unordered.Pop(); {
 		case t.stopped:
 		case t.Size < minSize:
-			p.loose.Push(t)
+			o.unordered.Push(t)
 		default:
-			if t.cut(w); !t.stopped {
-				p.loose.Push(t)
+			t.cut(w)
+			if !t.stopped {
+				o.unordered.Push(t)
 			}
 			return true
 		}
@@ -162,12 +173,12 @@ func (w *writer) seal() {
 }
 
 // write offers the link what is left of the frame.
-func (w *writer) write(p *Peer) error {
+func (w *writer) write(o *Outbox) error {
 	w.seal()
 	offer := w.unsent
-	if p.env.Throttle != nil {
+	if o.env.Throttle != nil {
 		whole := slices.Concat(offer...)
-		n := p.admits(len(whole))
+		n := o.throttle(len(whole))
 		if n == 0 {
 			return nil
 		}

@@ -4,9 +4,9 @@ import "go.uber.org/atomic"
 
 // Overflow measures what one endpoint has queued without credit, to any peer.
 type Overflow struct {
-	// Cap: at this many bytes, sends that would spill fail.
+	// At Cap bytes, sends that would spill fail.
 	Cap int64
-	// HighMark: from this many bytes down to half of it, the overflow is High.
+	// From HighMark bytes until it is down to half of that, the overflow is High.
 	HighMark int64
 	// Drained is called, on a goroutine of its own, when it stops being High.
 	Drained func()
@@ -24,7 +24,8 @@ func (o *Overflow) High() bool { return o.high.Load() }
 // Add counts n more queued bytes, or with a negative n fewer. It needs no lock:
 // bytes that raise the flag are subtracted later, and that call sees the flag.
 func (o *Overflow) Add(n int64) {
-	switch bytes := o.bytes.Add(n); {
+	bytes := o.bytes.Add(n)
+	switch {
 	case n > 0 && bytes >= o.HighMark:
 		o.high.Store(true)
 	case n < 0 && bytes <= o.HighMark/2 && o.high.CompareAndSwap(true, false):

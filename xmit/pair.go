@@ -9,37 +9,47 @@ import (
 	"github.com/activemsg/activemsg/outbuf"
 )
 
-// Pair is the ordered queue from one endpoint to one endpoint of a peer. The
-// peer's lock guards it.
+// Pair is the ordered queue from one endpoint to one endpoint of a peer. It lasts
+// as long as it has a route. The outbox's lock guards it.
 type Pair struct {
-	peer           *Peer
-	source, target int
-
 	// Credit, as running totals of cost; admit <= limit. An ordinary send enters
 	// the queue while spent < admit, and an entry leaves it once limit exceeds
 	// what was spent before it. The last one in may overdraw, so any size passes.
 	spent, admit, limit int64
-	// Credited is woken when admit grows or the peer fails.
-	Credited notify.List
-	// Turn is held, by a send into it, by the one sender that waits on Credited.
-	// The others queue for it, so that credit does not wake them all.
-	Turn chan struct{}
 
-	queue    fifo.Queue[entry]
-	tail     *outbuf.Buf // being filled; nil when the queue is empty
-	active   bool        // in the peer's list, which a push is due to serve
-	joinable bool        // active, and the queue ends in an open run
-	starved  bool        // the head of the queue waits for credit or a grant
-	polled   bool        // a sender that does not wait has found no credit
+	queue     fifo.Queue[entry]
+	tail      *outbuf.Buf // being filled; nil when the queue is empty
+	gathering bool        // the queue ends in an open run, and a push is due for it
+	active    bool        // it is in the outbox's list, which a push is due to serve
+	starved   bool        // the head of the queue waits for credit or a grant
+	polled    bool        // a sender that does not wait has found no credit
+	closed    bool
 
+	returned       int64  // the peer's last total of credit
 	asked, granted uint64 // oversize messages, numbered from 1
+	progress
+
+	// Credited is woken when admit grows or the pair closes.
+	Credited notify.List
+	// First is held, by a send into it, by the one sender that waits on Credited.
+	// The others queue for it, so that credit does not wake them all.
+	First chan struct{}
+
+	outbox  *Outbox
+	buffers *outbuf.Pool
+	id      uint64
+	routes  int
+	endpoints
 }
 
-// entry is a run of messages in one buffer, which it holds a use of, or a transfer.
+// entry is one of three things: a run of records in one buffer, which it holds a
+// use of; a transfer; or a route's Bind or Unbind record.
 type entry struct {
 	buf      *outbuf.Buf
-	end      int // of the run in buf; openEnd while messages may join it
+	end      int // of the run in buf; openEnd while records may join it
 	transfer *Transfer
+	route    *Route
+	kind     wire.Kind
 
 	before   int64 // what the pair had spent
 	overflow *Overflow
@@ -48,97 +58,97 @@ type entry struct {
 
 const openEnd = math.MaxInt
 
-func newPair(p *Peer, source, target int) *Pair {
-	q := &Pair{peer: p, source: source, target: target, limit: int64(p.env.Window), Turn: make(chan struct{}, 1)}
-	if p.err == nil {
-		q.admit = q.limit
+func (q *Pair) init(o *Outbox, buffers *outbuf.Pool, window int64) {
+	q.outbox, q.buffers, q.admit, q.limit, q.First = o, buffers, window, window, make(chan struct{}, 1)
+	if o.err != nil {
+		q.close()
 	}
-	return q
 }
 
-// Peer returns the pair's peer.
-func (q *Pair) Peer() *Peer { return q.peer }
+// charge is the one place where credit is spent.
+func (q *Pair) charge(cost int64) { q.spent += cost }
 
-// renewTail starts a new buffer, and says how urgent the old one is.
-func (q *Pair) renewTail() Mode {
-	mode := Now
+// spill counts size bytes of the last entry in an overflow, until that entry leaves.
+func (q *Pair) spill(overflow *Overflow, size int) {
+	e := q.last()
+	if e.overflow == nil {
+		e.overflow = overflow
+	}
+	e.spilled += int64(size)
+	e.overflow.Add(int64(size))
+}
+
+func (q *Pair) renewTail() {
 	if q.tail != nil {
 		q.closeRun()
 		q.tail.Close()
-		mode = Streamed
 	}
-	q.tail = q.peer.env.Buffers.Get()
-	return mode
+	q.tail = q.buffers.Get()
 }
 
-func (q *Pair) last() *entry { return q.queue.At(q.queue.Len() - 1) }
+// extendRun makes the record that ends the tail a part of the queue.
+func (q *Pair) extendRun() {
+	if q.queue.Len() == 0 || q.last().end != openEnd {
+		q.tail.Use()
+		q.queue.Push(entry{buf: q.tail, end: openEnd, before: q.spent})
+	}
+	q.activate()
+	q.gathering = q.active
+}
 
 func (q *Pair) closeRun() {
-	q.joinable = false
+	q.gathering = false
 	if q.queue.Len() > 0 && q.last().end == openEnd {
 		q.last().end = q.tail.Len()
 	}
 }
 
-// buffered queues the message of size bytes that ends the tail.
-func (q *Pair) buffered(size int, spill *Overflow) {
-	if q.queue.Len() == 0 || q.last().end != openEnd {
-		q.tail.Use()
-		q.queue.Push(entry{buf: q.tail, end: openEnd, before: q.spent})
-	}
-	q.peer.stats.Queued++
-	q.spend(int64(size+wire.MessageOverhead), size, spill)
-	q.joinable = true
-}
-
-// spend charges the last entry for a message that holds size bytes of memory.
-func (q *Pair) spend(cost int64, size int, spill *Overflow) {
-	q.spent += cost
-	if spill != nil {
-		e := q.last()
-		if e.overflow == nil {
-			e.overflow = spill
-		}
-		e.spilled += int64(size)
-		e.overflow.Add(int64(size))
-	}
+// enqueue adds an entry that is not a run.
+func (q *Pair) enqueue(e entry) {
+	q.closeRun()
+	q.queue.Push(e)
 	q.activate()
 }
 
+func (q *Pair) last() *entry { return q.queue.At(q.queue.Len() - 1) }
+
+// activate lists the pair for the next push. The control pair needs no listing,
+// since every frame starts with it.
 func (q *Pair) activate() {
-	if !q.active && q.queue.Len() > 0 {
+	if !q.active && q.queue.Len() > 0 && q != &q.outbox.control {
 		q.active = true
-		q.peer.active.Push(q)
+		q.outbox.active.Push(q)
 	}
 }
 
-// take adds the pair's next batch or fragment to w's frame, if it may go.
+// take adds the pair's next batch, fragment or record to w's frame, if it may go.
 func (q *Pair) take(w *writer) (took bool) {
 	for !took && q.queue.Len() > 0 {
 		e := q.queue.At(0)
-		if q.starve(e.before >= q.limit || e.transfer != nil && q.awaitsGrant(e.transfer)); q.starved {
+		q.setStarved(e.before >= q.limit || e.transfer != nil && q.awaitsGrant(e.transfer))
+		done := true
+		switch {
+		case q.starved:
 			return false
-		}
-		if e.transfer != nil {
-			var done bool
-			if took, done = q.takeTransfer(e.transfer, w); done {
-				q.pop()
+		case e.route != nil:
+			e.route.frame(e.kind, w)
+			took = true
+		case e.transfer != nil:
+			took, done = q.takeTransfer(e.transfer, w)
+		default:
+			batch, gap := e.buf.Take(e.end)
+			took, done = len(batch) > 0, e.buf.Taken() == min(e.end, e.buf.Len())
+			if took {
+				w.addBatch(e.buf, batch)
+				q.outbox.stats.Batches++
 			}
-			continue
+			q.refundGap(gap)
+			if !done && gap.Size == 0 {
+				return took // the run goes on with a reservation that is still open
+			}
 		}
-		batch, gap := e.buf.Take(e.end)
-		if took = len(batch) > 0; took {
-			w.addBatch(e.buf, batch)
-			q.peer.stats.Batches++
-		}
-		if gap.Cancelled {
-			gap.Size += wire.MessageOverhead
-		}
-		q.refund(int64(gap.Size))
-		if e.buf.Taken() == min(e.end, e.buf.Len()) {
+		if done {
 			q.pop()
-		} else if gap.Size == 0 {
-			break // at an open reservation
 		}
 	}
 	return took
@@ -147,7 +157,7 @@ func (q *Pair) take(w *writer) (took bool) {
 // pop drops the head of the queue. An idle pair keeps no buffer.
 func (q *Pair) pop() {
 	e := q.queue.Pop()
-	q.joinable = q.joinable && q.queue.Len() > 0
+	q.progress.pop(q.outbox.frames)
 	if e.buf != nil {
 		e.buf.Release()
 	}
@@ -156,7 +166,7 @@ func (q *Pair) pop() {
 	}
 	if q.queue.Len() == 0 && q.tail != nil {
 		q.tail.Close()
-		q.tail = nil
+		q.tail, q.gathering = nil, false
 	}
 }
 
@@ -167,7 +177,12 @@ func (q *Pair) fail(err error) {
 		}
 		q.pop()
 	}
-	q.starve(false)
-	q.admit = math.MinInt64
+	q.close()
+}
+
+// close admits nothing more, and frees those who wait for credit.
+func (q *Pair) close() {
+	q.closed, q.admit = true, math.MinInt64
+	q.setStarved(false)
 	q.credited()
 }

@@ -1,6 +1,8 @@
 package xmit
 
 import (
+	"unsafe"
+
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/outbuf"
 )
@@ -15,57 +17,60 @@ type Prepared struct {
 	space   outbuf.Reservation
 }
 
-// Prepare is Send for a payload of up to size bytes that is written afterwards.
-func (q *Pair) Prepare(h wire.Head, id uint64, header []byte, size int, spill *Overflow) (Prepared, error) {
-	p := q.peer
-	start := payloadOffset(h, header)
-	whole := wire.Pad(start + size)
+// Prepare is the first half of Send, for a payload of up to size bytes that the
+// caller writes afterwards. It always reserves in an outbuf, since a reservation in
+// the ring would hold up every pair.
+func (r *Route) Prepare(h wire.Head, id uint64, header []byte, size int, spill *Overflow) (Prepared, error) {
+	o, q := r.outbox, r.pair
+	m := Prepared{pair: q, head: h, start: payloadOffset(h, header)}
+	whole := m.start + wire.Pad(size)
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if q.spent < q.admit {
-		spill = nil
-	} else if err := q.overdraw(spill); err != nil {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	spill, err := r.admit(spill)
+	if err != nil {
 		return Prepared{}, err
 	}
-	m, ok := Prepared{pair: q, head: h, start: start}, false
+	var fits bool
 	if q.tail != nil {
-		m.space, ok = q.tail.Reserve(whole)
+		m.space, fits = q.tail.Reserve(whole)
 	}
-	if !ok {
+	if !fits {
 		q.renewTail()
 		m.space, _ = q.tail.Reserve(whole)
 	}
-	encode(m.space.Bytes, h, id, header)
-	m.Payload = m.space.Bytes[start:][:size:size]
-	p.stats.Sent++ // quiescence waits for the message from now on
-	q.buffered(whole, spill)
-	p.stats.Queued-- // it is no message before Commit
+	q.extendRun()
+	put(putHead(unsafe.Pointer(&m.space.Bytes[0]), h, id), header)
+	m.Payload = m.space.Bytes[m.start:][:size:size]
+	q.charge(wire.Cost(whole))
+	if spill != nil {
+		q.spill(spill, whole)
+	}
+	o.stats.Sent++ // quiescence waits for the message from now on
 	return m, nil
 }
 
-// Commit sends the first n bytes of the payload. It fails only if the peer has.
-func (m *Prepared) Commit(n int, mode Mode) error {
+// Commit sends the first n bytes of the payload. It fails only if the outbox has.
+func (m *Prepared) Commit(n int) error {
 	m.head.WithLen(m.start - wire.HeadSize + n).Put(m.space.Bytes)
-	m.space.Commit(wire.Pad(m.start + n))
-	p := m.pair.peer
-	p.mu.Lock()
-	p.count(n)
-	p.stats.Queued++
-	return m.end(mode)
+	m.space.Commit(m.start + wire.Pad(n))
+	o := m.pair.outbox
+	o.mu.Lock()
+	o.stats.count(m.head, n, true)
+	return m.endAndUnlock()
 }
 
 // Cancel gives the message's place up.
 func (m *Prepared) Cancel() {
 	m.space.Cancel()
-	m.pair.peer.mu.Lock()
-	_ = m.end(Now) // nothing was to arrive
+	m.pair.outbox.mu.Lock()
+	_ = m.endAndUnlock() // nothing was to arrive
 }
 
-func (m *Prepared) end(mode Mode) error {
-	p := m.pair.peer
-	p.stats.Sent--
-	err := p.err
-	m.pair.resume(mode)
+func (m *Prepared) endAndUnlock() error {
+	o := m.pair.outbox
+	o.stats.Sent--
+	err := o.err
+	m.pair.resumeAndUnlock(Adaptive)
 	return err
 }

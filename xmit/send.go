@@ -1,192 +1,182 @@
 package xmit
 
 import (
-	"encoding/binary"
+	"unsafe"
 
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 )
 
-// Brief is Send for the messages that decide the rate: those with no payload,
-// whose body is one or two words. h has that length. If the message can neither
-// go straight to the link nor join a run that is about to be pushed, Brief does
-// nothing, and returns false.
-func (q *Pair) Brief(h wire.Head, first, second uint64) bool {
-	p, size := q.peer, h.Size()
-	p.mu.Lock()
-	ring := p.direct
-	switch {
-	case q.spent >= q.admit:
-		p.mu.Unlock()
-		return false
-	case q.queue.Len() == 0 && ring != nil && (ring.HasSlot() || ring.MakeSlots()):
-		ring.PutSlot(size, uint64(h), first, second)
-	default:
-		b := q.join(size)
-		if b == nil {
-			return q.briefAtOnce(h, first, second)
-		}
-		h.Put(b)
-		binary.LittleEndian.PutUint64(b[size-8:], second)
-		binary.LittleEndian.PutUint64(b[wire.HeadSize:], first)
-		ring = nil
-	}
-	q.spent += int64(size + wire.MessageOverhead)
-	p.count(0)
-	p.mu.Unlock()
-	if ring != nil {
-		ring.Signal(transport.Urgent)
-	}
-	return true
-}
+// Send is the one path of every record that fits in a buffer: admit, reserve,
+// encode, commit, push. h is r.Head or comes from Sized, and id is used if h has HasID.
+// Without credit it returns errs.ErrNoCredit, unless it is given an Overflow to spill into.
+func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill *Overflow, mode Mode) error {
+	o, q := r.outbox, r.pair
+	o.mu.Lock()
+	h = h.Grow(len(payload))
+	size := h.Size()
 
-// briefAtOnce writes a Brief message as a frame of its own, if the peer is idle
-// and nothing is queued before it. It releases mu.
-func (q *Pair) briefAtOnce(h wire.Head, first, second uint64) bool {
-	p := q.peer
-	w := p.idleWriter()
-	if w == nil || q.queue.Len() > 0 || p.direct != nil || !p.idle() {
-		p.mu.Unlock()
-		return false
-	}
-	q.spent += int64(h.Size() + wire.MessageOverhead)
-	p.count(0)
-	p.stats.Immediate++
-	w.begin(p.checksum)
-	w.head, w.need = wire.AppendWords(w.head, uint64(h), first, second)[:wire.SealSize+h.Size()], transport.Urgent
-	w.end()
-	p.push(pushRounds, Soon)
-	p.unlock()
-	return true
-}
-
-// join returns room for a message in a run that is about to be pushed, or nil.
-func (q *Pair) join(size int) (b []byte) {
-	if q.joinable {
-		if b = q.tail.Append(size); b != nil {
-			q.peer.stats.Queued++
+	// Admit, and reserve: here if the room is ready, and else in r.reserve.
+	var record unsafe.Pointer
+	if q.spent < q.admit && r.usable {
+		if o.direct != nil && q.queue.Len() == 0 && o.direct.Fits(size) {
+			record, mode = o.direct.Reserve(size), inRing
+		} else if q.gathering && mode == Adaptive {
+			record = q.append(size)
+			if record != nil {
+				mode = notDue // the push that the run is waiting for takes this record too
+			}
 		}
 	}
-	return b
-}
-
-// Quick is Brief for a message of any size that fits in a buffer; h has no length
-// yet. If h is Tracked, header starts with the id.
-func (q *Pair) Quick(h wire.Head, header, payload []byte) (sent bool) {
-	p := q.peer
-	length := wire.Pad(len(header)) + len(payload)
-	size := wire.HeadSize + wire.Pad(length)
-	h = h.WithLen(length)
-	p.mu.Lock()
-	var ring *transport.Ring
-	if q.spent < q.admit {
-		if q.queue.Len() == 0 {
-			ring = p.direct
-			sent = ring != nil && ring.Put(size, uint64(h), header, payload)
-		} else if b := q.join(size); b != nil {
-			h.Put(b)
-			put(b[wire.HeadSize:], header)
-			put(b[wire.HeadSize+wire.Pad(len(header)):], payload)
-			sent = true
+	if record == nil {
+		var err error
+		record, mode, err = r.reserve(size, spill, mode)
+		if err != nil {
+			o.mu.Unlock()
+			return err
 		}
 	}
-	if sent {
-		q.spent += int64(size + wire.MessageOverhead)
-		p.count(len(payload))
-	}
-	p.mu.Unlock()
-	if ring != nil && sent {
-		ring.Signal(transport.Urgent)
-	}
-	return sent
-}
+	q.charge(wire.Cost(size))
+	o.stats.count(h, len(payload), mode != inRing)
 
-// Send sends a message that fits in a buffer; h has no length yet, and id is
-// used if h is Tracked. Without credit it returns errs.ErrNoCredit, unless it is
-// given an Overflow to spill into.
-func (q *Pair) Send(h wire.Head, id uint64, header, payload []byte, spill *Overflow) error {
-	p := q.peer
-	start := payloadOffset(h, header)
-	h = h.WithLen(start - wire.HeadSize + len(payload))
-	size := wire.Pad(start + len(payload))
-
-	p.mu.Lock()
-	if q.spent < q.admit {
-		spill = nil
-	} else if err := q.overdraw(spill); err != nil {
-		p.mu.Unlock()
-		return err
+	// Encode.
+	put(putHead(record, h, id), header)
+	if len(payload) > 0 {
+		copy(unsafe.Slice((*byte)(unsafe.Add(record, wire.HeadSize+h.Len()-len(payload))), len(payload)), payload)
 	}
-	p.count(len(payload))
-	if ring := p.direct; ring != nil && q.queue.Len() == 0 && q.spent < q.limit {
-		if b := ring.Reserve(size); b != nil {
-			q.spent += int64(size + wire.MessageOverhead)
-			encode(b, h, id, header)
-			put(b[start:], payload)
-			ring.Commit(size)
-			p.mu.Unlock()
-			ring.Signal(transport.Urgent)
-			return nil
+
+	// Commit, and push.
+	if mode == inRing {
+		ring := o.direct
+		ring.Commit(record, size)
+		o.mu.Unlock()
+		if ring.Attended() {
+			ring.Signal(attention(h))
 		}
+	} else if mode == notDue {
+		o.mu.Unlock()
+	} else {
+		o.pushAndUnlock(mode)
 	}
-	var b []byte
-	mode := Now
-	if q.tail != nil {
-		b = q.tail.Append(size)
-	}
-	if b == nil {
-		mode = q.renewTail()
-		b = q.tail.Append(size)
-	}
-	encode(b, h, id, header)
-	put(b[start:], payload)
-	q.buffered(size, spill)
-	p.launch(mode)
 	return nil
 }
 
-// overdraw decides on a send that has no credit.
-func (q *Pair) overdraw(spill *Overflow) error {
-	switch p := q.peer; {
-	case p.err != nil:
-		return p.err
-	case spill == nil:
-		p.stats.CreditStalls++
-		return errs.ErrNoCredit
-	case spill.Bytes() >= spill.Cap:
-		return errs.ErrOverflow
-	default:
-		p.stats.Spilled++
-		return nil
+// reserve admits a record and makes room for it: in the ring itself if nothing is queued
+// ahead, and else in an outbuf. It also returns the mode in which to push the record, since
+// a buffer that this has filled is worth writing at once.
+func (r *Route) reserve(size int, spill *Overflow, mode Mode) (unsafe.Pointer, Mode, error) {
+	spill, err := r.admit(spill)
+	if err != nil {
+		return nil, mode, err
 	}
+	q, ring := r.pair, r.outbox.direct
+	if ring != nil && q.queue.Len() == 0 && spill == nil && ring.MakeRoom(size) {
+		return ring.Reserve(size), inRing, nil
+	}
+	var record unsafe.Pointer
+	if q.tail != nil {
+		record = q.append(size)
+	}
+	if record == nil {
+		if q.tail != nil && mode == Adaptive {
+			mode = ByTimer
+		}
+		q.renewTail()
+		record = q.append(size)
+	}
+	q.extendRun()
+	if spill != nil {
+		q.spill(spill, size)
+	}
+	return record, mode, nil
+}
+
+// append returns the address of size bytes at the end of the tail, or nil if they do not fit.
+func (q *Pair) append(size int) unsafe.Pointer {
+	return unsafe.Pointer(unsafe.SliceData(q.tail.Append(size)))
+}
+
+// Post sends a control record whose body, of at most wire.MaxControl bytes, is first
+// and then second. If there is a second, the length of first is a multiple of 8.
+// Control records keep their order among themselves.
+func (o *Outbox) Post(h wire.Head, first, second []byte, mode Mode) error {
+	if len(second) == 0 {
+		first, second = nil, first
+	}
+	return o.controlRoute.Send(Sized(h, first), 0, first, second, nil, mode)
+}
+
+// Answer is Post for a record whose body starts with an id, and then a header that
+// is padded to 8 bytes.
+func (o *Outbox) Answer(h wire.Head, id uint64, header, rest []byte, mode Mode) error {
+	return o.controlRoute.Send(Sized(h.With(wire.HasID), header), id, header, rest, nil, mode)
+}
+
+// admit decides whether a message may enter the route's queue. It returns the overflow
+// if the message spills into it.
+func (r *Route) admit(spill *Overflow) (*Overflow, error) {
+	o, q := r.outbox, r.pair
+	switch {
+	case o.err != nil:
+		return nil, o.err
+	case r.closed != nil:
+		return nil, r.closed
+	case q.spent < q.admit:
+		spill = nil
+	default:
+		o.stats.CreditStalls++
+		if spill == nil {
+			return nil, errs.ErrNoCredit
+		}
+		if spill.Bytes() >= spill.Cap {
+			return nil, errs.ErrOverflow
+		}
+		o.stats.Spilled++
+	}
+	r.bind()
+	return spill, nil
+}
+
+// Sized returns h with the length of what precedes the payload, as Send takes it.
+func Sized(h wire.Head, header []byte) wire.Head {
+	return h.WithLen(payloadOffset(h, header) - wire.HeadSize)
 }
 
 func payloadOffset(h wire.Head, header []byte) int {
-	if h.Has(wire.Tracked) {
-		return wire.HeadSize + 8 + wire.Pad(len(header))
+	start := wire.HeadSize + wire.Pad(len(header))
+	if h.Has(wire.HasID) {
+		start += 8
 	}
-	return wire.HeadSize + wire.Pad(len(header))
+	return start
 }
 
-func encode(b []byte, h wire.Head, id uint64, header []byte) {
-	h.Put(b)
-	if b = b[wire.HeadSize:]; h.Has(wire.Tracked) {
-		binary.LittleEndian.PutUint64(b, id)
-		b = b[8:]
+// putHead encodes a record's head, and its id if it has one. It returns where the
+// header goes. Encoding uses addresses, since bounds checks would add a tenth to a send.
+func putHead(record unsafe.Pointer, h wire.Head, id uint64) unsafe.Pointer {
+	*(*wire.Head)(record) = h
+	if !h.Has(wire.HasID) {
+		return unsafe.Add(record, wire.HeadSize)
 	}
-	put(b, header)
+	*(*uint64)(unsafe.Add(record, wire.HeadSize)) = id
+	return unsafe.Add(record, wire.HeadSize+8)
 }
 
-// put is copy, without a call for the commonest sizes.
-func put(dst, src []byte) {
-	switch len(src) {
-	case 0:
-	case 8:
-		*(*[8]byte)(dst) = [8]byte(src)
-	case 16:
-		*(*[16]byte)(dst) = [16]byte(src)
-	default:
-		copy(dst, src)
+// put copies a header, without a call for the commonest sizes.
+func put(to unsafe.Pointer, header []byte) {
+	if len(header) == 8 {
+		*(*[8]byte)(to) = [8]byte(header)
+	} else if len(header) == 16 {
+		*(*[16]byte)(to) = [16]byte(header)
+	} else {
+		copy(unsafe.Slice((*byte)(to), len(header)), header)
 	}
+}
+
+// attention returns what a record asks of a ring's reader.
+func attention(h wire.Head) transport.Attention {
+	if h.Has(wire.Quiet) {
+		return transport.Any
+	}
+	return transport.Urgent
 }

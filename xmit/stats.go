@@ -1,14 +1,18 @@
 package xmit
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/activemsg/activemsg/internal/wire"
+)
 
 // Stats counts what went to a peer.
 type Stats struct {
 	Sent         uint64 // messages and counted records, for quiescence
 	Messages     uint64
 	Bytes        uint64     // of payloads
-	Sizes        [33]uint64 // messages by the bit length of their payload's size
 	Queued       uint64     // messages that went through an outbuf
+	Sizes        [33]uint64 // messages by the bit length of their payload's size
 	Fragmented   uint64     // messages; the rest were built in a ring
 	Batches      uint64     // runs of messages taken from outbufs
 	Fragments    uint64
@@ -19,27 +23,32 @@ type Stats struct {
 	Spilled      uint64 // messages queued without credit
 }
 
-// count notes a message. Most have the size of the last, and only lengthen a run.
-func (p *Peer) count(size int) {
-	if size != p.runSize {
-		p.endRun(size)
+// count notes a record. It leaves a message out of Sent and Messages, which
+// Outbox.Stats makes up from Sizes.
+func (s *Stats) count(h wire.Head, size int, queued bool) {
+	if h.Kind() == wire.Message {
+		if size == 0 {
+			s.Sizes[0]++
+		} else {
+			s.Sizes[bits.Len32(uint32(size))]++
+			s.Bytes += uint64(size)
+		}
+		if queued {
+			s.Queued++
+		}
+	} else if h.Has(wire.Counted) {
+		s.Sent++
 	}
-	p.run++
 }
 
-func (p *Peer) endRun(next int) {
-	s := &p.stats
-	s.Sent += p.run
-	s.Messages += p.run
-	s.Bytes += p.run * uint64(p.runSize)
-	s.Sizes[bits.Len32(uint32(p.runSize))] += p.run
-	p.run, p.runSize = 0, next
-}
-
-// Stats returns the peer's counters.
-func (p *Peer) Stats() Stats {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.endRun(p.runSize)
-	return p.stats
+// Stats returns the outbox's counters.
+func (o *Outbox) Stats() Stats {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	s := o.stats
+	for _, n := range s.Sizes {
+		s.Messages += n
+	}
+	s.Sent += s.Messages
+	return s
 }

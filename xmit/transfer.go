@@ -1,6 +1,7 @@
 package xmit
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/activemsg/activemsg/internal/bytepool"
@@ -15,26 +16,25 @@ type Transfer struct {
 	Source gather.Walker
 	Size   int // with 0, one empty fragment goes
 	Framer Framer
-	// Volatile: others may write to the source meanwhile, so a checksum needs a copy.
+	// Volatile says that others may write to the source meanwhile, so a checksum needs a copy.
 	Volatile bool
 
-	// Guarded by the peer's lock.
-	peer    *Peer
-	pair    *Pair // nil if loose
+	// The outbox's lock guards the rest.
+	outbox  *Outbox
+	pair    *Pair // nil if unordered
 	framed  int
 	frames  int              // that still refer to the source; Keep's copying counts as one
 	stopped bool             // no more is framed
 	kept    *bytepool.Buffer // the source, after Keep
 	err     error
-	large   *large // if the transfer is a message's payload
-	marker  bool
+	large   *Large // if the transfer is a message's payload
 }
 
 // A Framer gives a transfer's fragments their records.
 type Framer interface {
 	// Frame appends the body of the record for a fragment of up to n bytes at
 	// offset, at most wire.MaxControl-wire.BulkSize bytes, and returns the
-	// record's head and the fragment's size. It runs under the peer's lock.
+	// record's head and the fragment's size. It runs under the outbox's lock.
 	Frame(body []byte, offset, n int) (wire.Head, []byte, int)
 	// Done is called once, under no lock, when the source is no longer read.
 	// Unless the peer failed, the first framed bytes will arrive, and no others.
@@ -42,42 +42,29 @@ type Framer interface {
 }
 
 // Start sends t, in no order with anything else.
-func (p *Peer) Start(t *Transfer, mode Mode) {
-	p.mu.Lock()
-	if t.peer = p; p.err != nil {
-		t.stop(p.err)
+func (o *Outbox) Start(t *Transfer, mode Mode) {
+	o.mu.Lock()
+	t.outbox = o
+	if o.err != nil {
+		t.stop(o.err)
 	} else {
-		p.loose.Push(t)
+		o.unordered.Push(t)
 	}
-	p.launch(mode)
+	o.pushAndUnlock(mode)
 }
 
-// Start sends t in the pair's order. It takes no credit, so its receiver must
-// have the memory ready.
-func (q *Pair) Start(t *Transfer, mode Mode) {
-	q.peer.mu.Lock()
-	q.enqueue(t, math.MinInt64)
-	q.peer.launch(mode)
-}
-
-func (q *Pair) enqueue(t *Transfer, before int64) {
-	if t.peer, t.pair = q.peer, q; q.peer.err != nil {
-		t.stop(q.peer.err)
-		return
+// Start sends t in the order of the route's pair. It takes no credit, so its
+// receiver must have the memory ready.
+func (r *Route) Start(t *Transfer, mode Mode) {
+	o := r.outbox
+	o.mu.Lock()
+	t.outbox, t.pair = o, r.pair
+	if err := cmp.Or(o.err, r.closed); err != nil {
+		t.stop(err)
+	} else {
+		r.pair.enqueue(entry{transfer: t, before: math.MinInt64})
 	}
-	q.closeRun()
-	q.queue.Push(entry{transfer: t, before: before})
-	q.activate()
-}
-
-// Mark starts an empty transfer behind each pair's queue, which ends when all
-// before it is with the link. It asks framer for each one's Framer.
-func (p *Peer) Mark(framer func() Framer) {
-	p.mu.Lock()
-	for _, q := range p.pairs {
-		q.enqueue(&Transfer{Framer: framer(), marker: true}, math.MinInt64)
-	}
-	p.launch(Polled)
+	o.pushAndUnlock(mode)
 }
 
 // Cancel stops a started transfer. When it returns the source is no longer
@@ -85,14 +72,15 @@ func (p *Peer) Mark(framer func() Framer) {
 // last fragment had been framed, which is what Cancel returns. A cancelled
 // Transfer is not reused.
 func (t *Transfer) Cancel(err error) (whole bool) {
-	p := t.peer
-	p.mu.Lock()
+	o := t.outbox
+	o.mu.Lock()
 	t.stop(err)
 	t.recall()
-	if whole = t.framed == t.Size; t.pair == nil {
-		p.unlock()
+	whole = t.framed == t.Size
+	if t.pair == nil {
+		o.unlock()
 	} else {
-		t.pair.resume(Now)
+		t.pair.resumeAndUnlock(Adaptive)
 	}
 	return whole
 }
@@ -101,34 +89,35 @@ func (t *Transfer) Cancel(err error) (whole bool) {
 // is free when Keep returns. source walks the same bytes from their start. A
 // kept Transfer is not reused.
 func (t *Transfer) Keep(source gather.Cursor) {
-	p := t.peer
-	p.mu.Lock()
+	o := t.outbox
+	o.mu.Lock()
 	if from := t.framed; !t.stopped {
 		t.frames++ // the transfer goes on meanwhile, but Done waits for the copy
-		p.mu.Unlock()
-		kept := p.env.Staging.Get(t.Size - from)
+		o.mu.Unlock()
+		kept := o.env.Staging.Get(t.Size - from)
 		source.Advance(from)
 		source.CopyTo(kept.Bytes)
-		p.mu.Lock()
+		o.mu.Lock()
 		rest := gather.Slice(kept.Bytes[t.framed-from:])
 		t.kept, t.Source = kept, &rest
 		t.release(nil)
 	}
 	t.recall()
-	p.unlock()
+	o.unlock()
 }
 
 // recall has the frames that were cut so far let go of the source.
 func (t *Transfer) recall() {
-	p := t.peer
-	for _, w := range p.writers {
-		if w.transfer == t && p.writing != w {
-			w.detach(p.env.Staging)
+	o := t.outbox
+	for _, w := range o.writers {
+		if w.transfer == t && o.writing != w {
+			w.detach(o.env.Staging)
 		}
 	}
-	if w := p.writing; w != nil && w.transfer == t {
-		for w.recalled = true; w.recalled; {
-			p.wrote.Wait() // for one write, which does not block; its pusher detaches
+	if w := o.writing; w != nil && w.transfer == t {
+		w.recalled = true
+		for w.recalled {
+			o.wrote.Wait() // for one write, which does not block; its pusher detaches
 		}
 	}
 }
@@ -151,6 +140,6 @@ func (t *Transfer) release(err error) {
 func (t *Transfer) settle() {
 	if t.stopped && t.frames == 0 {
 		t.kept.Free()
-		t.peer.ended = append(t.peer.ended, t)
+		t.outbox.ended = append(t.outbox.ended, t)
 	}
 }

@@ -9,19 +9,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/activemsg/activemsg/internal/bytepool"
-	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 )
-
-func linked(s *script, l transport.Link) *Peer {
-	p := NewPeer(&Env{Staging: new(bytepool.Pool), Clock: cpu.NewClock(), Fragment: 3000, Scheduler: s}, 1)
-	p.Attach(false, l)
-	return p
-}
 
 // Wherever the link stops a transfer, its source may be overwritten after Keep.
 func TestKeepFreesTheSource(t *testing.T) {
@@ -37,16 +29,14 @@ func TestKeepFreesTheSource(t *testing.T) {
 		source := whole
 		transfer := &Transfer{Source: &source, Size: len(want), Framer: raw{&done}}
 		s.room = random.IntN(20000)
-		p.Start(transfer, AtOnce)
+		p.Start(transfer, Immediate)
 		transfer.Keep(whole)
 		clear(lent)
-		for s.room = 1 << 30; s.ready+s.critical > 0; s.retry(p) {
-			s.push(p)
-		}
+		s.drain(p)
 
 		var got []byte
 		for at := 0; at < len(s.written); {
-			h, body := wire.Split(s.written, at)
+			h, body := wire.Split(s.written[at:])
 			n, _ := wire.Span(body)
 			got = append(got, s.written[at+h.Size():][:n]...)
 			at += h.Size() + wire.Pad(n)
@@ -84,7 +74,7 @@ func TestKeepWaitsForOneWriteAtMost(t *testing.T) {
 	source := whole
 	transfer := &Transfer{Source: &source, Size: whole.Len(), Framer: raw{&done}}
 	var pusher, keeper sync.WaitGroup
-	pusher.Go(func() { p.Start(transfer, AtOnce) })
+	pusher.Go(func() { p.Start(transfer, Immediate) })
 	until(func() bool { return p.writing != nil })
 	keeper.Go(func() { transfer.Keep(whole) })
 	until(func() bool { return transfer.kept != nil })
@@ -114,7 +104,7 @@ func TestDoneWaitsForKeepsCopy(t *testing.T) {
 		p, whole, done := linked(s, s), gather.Slice(lent), 0
 		source := whole
 		transfer := &Transfer{Source: &source, Size: len(lent), Framer: reuser{raw{&done}, lent}}
-		p.Start(transfer, AtOnce)
+		p.Start(transfer, Immediate)
 		var failer sync.WaitGroup
 		failer.Go(func() { p.Fail(errs.ErrClosed) })
 		transfer.Keep(whole)

@@ -13,10 +13,12 @@ import (
 )
 
 const (
-	maxPending       = 256 // handshakes in progress on one listener
+	// maxPending limits the handshakes in progress on one Acceptor.
+	maxPending       = 256
 	handshakeTimeout = 30 * time.Second
 
-	// How long a handshake is safe from being dropped to make room.
+	// A handshake is not dropped to make room until it is this old. The longer
+	// time applies once the client has sent its greeting.
 	silentGrace  = 20 * time.Millisecond
 	greetedGrace = time.Second
 )
@@ -28,10 +30,17 @@ var errCrowded = errors.New("dropped to make room for other connections")
 // the oldest is dropped, a silent one first.
 type Acceptor struct {
 	Credentials Credentials
-	Hello       []byte
+	// Hello is sent to every client, unless Answer is set.
+	Hello []byte
+	// Answer, if set, makes the hello for a client from that client's own, which
+	// has been authenticated. It must not block.
+	Answer func(hello []byte) []byte
 	// Admit owns each authenticated connection. It runs on a goroutine of its
 	// own and may block until the context given to Serve ends.
 	Admit func(conn net.Conn, hello []byte)
+	// AdmitSession, if set, is called in place of Admit, and also learns the
+	// wire version.
+	AdmitSession func(Session)
 	// Reject, if set, is told why a connection was dropped. Only an error that
 	// matches errs.ErrMismatch is known to come from a holder of the secret.
 	Reject func(from net.Addr, err error)
@@ -41,9 +50,10 @@ type Acceptor struct {
 	warned  atomic.Bool
 	dropped atomic.Uint64
 	mu      sync.Mutex
-	pending []*attempt // oldest first
+	pending []*attempt // The oldest comes first.
 }
 
+// An attempt is a handshake in progress.
 type attempt struct {
 	began   time.Time
 	greeted atomic.Bool
@@ -66,7 +76,8 @@ func (a *Acceptor) Serve(ctx context.Context, l net.Listener) {
 		l.Close()
 	})
 	for ctx.Err() == nil {
-		if !a.shrinkTo(maxPending - 1) {
+		hasRoom := a.shrinkTo(maxPending - 1)
+		if !hasRoom {
 			time.Sleep(time.Millisecond)
 			continue
 		}
@@ -74,8 +85,10 @@ func (a *Acceptor) Serve(ctx context.Context, l net.Listener) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if err != nil { // out of descriptors or memory, which passes
-			if a.Log != nil && !a.warned.Swap(true) {
+		if err != nil {
+			// The process is out of descriptors or memory, which may not last.
+			warned := a.warned.Swap(true)
+			if a.Log != nil && !warned {
 				a.Log.Warn("gex: cannot accept connections, so other ranks wait; if files are short, raise ulimit -n", "error", err)
 			}
 			a.shrinkTo(0)
@@ -94,16 +107,19 @@ func (a *Acceptor) Serve(ctx context.Context, l net.Listener) {
 func (a *Acceptor) authenticate(ctx context.Context, at *attempt, raw net.Conn) {
 	defer at.cancel(nil)
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	h := handshake{Credentials: a.Credentials, conn: raw, role: server, version: WireVersion,
-		onGreeted: func() { at.greeted.Store(true) }}
-	conn, hello, err := h.run(ctx, a.Hello)
+	h := handshake{Credentials: a.Credentials, conn: raw, role: server, versions: spokenVersions,
+		hello: a.Hello, answer: a.Answer, onGreeted: func() { at.greeted.Store(true) }}
+	session, err := h.run(ctx)
 	cancel()
 	a.mu.Lock()
 	a.pending = slices.DeleteFunc(a.pending, func(p *attempt) bool { return p == at })
 	a.mu.Unlock()
-	if err == nil {
-		a.Admit(conn, hello)
-	} else if !errors.Is(err, context.Canceled) {
+	switch {
+	case err == nil && a.AdmitSession != nil:
+		a.AdmitSession(session)
+	case err == nil:
+		a.Admit(session.Conn, session.Hello)
+	case !errors.Is(err, context.Canceled):
 		a.dropped.Inc()
 		if a.Reject != nil {
 			a.Reject(raw.RemoteAddr(), err)
@@ -121,9 +137,10 @@ func (a *Acceptor) shrinkTo(limit int) bool {
 			return !p.greeted.Load() && time.Since(p.began) > silentGrace
 		})
 		if i < 0 {
-			if i = 0; time.Since(a.pending[0].began) < greetedGrace {
+			if time.Since(a.pending[0].began) < greetedGrace {
 				return false
 			}
+			i = 0
 		}
 		a.pending[i].cancel(errCrowded)
 		a.pending = slices.Delete(a.pending, i, i+1)

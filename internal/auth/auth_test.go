@@ -77,12 +77,13 @@ func TestHandshake(t *testing.T) {
 			var wg sync.WaitGroup
 			defer wg.Wait()
 			wg.Go(func() {
-				h := handshake{Credentials: c.server, conn: accepted, role: server, version: WireVersion + c.newer}
-				conn, hello, err := h.run(t.Context(), []byte("server"))
+				h := handshake{Credentials: c.server, conn: accepted, role: server, hello: []byte("server"),
+					versions: versionRange{WireVersion + c.newer, WireVersion + c.newer}}
+				session, err := h.run(t.Context())
 				if assert.ErrorIs(t, err, c.want) && err == nil {
-					assert.Equal(t, "client", string(hello))
-					_, _ = conn.Write([]byte("next"))
-					conn.Close()
+					assert.Equal(t, "client", string(session.Hello))
+					_, _ = session.Conn.Write([]byte("next"))
+					session.Conn.Close()
 				}
 			})
 			conn, hello, err := c.client.Client(t.Context(), dialled, []byte("client"))
@@ -113,7 +114,8 @@ type exhausted struct {
 }
 
 func (l *exhausted) Accept() (net.Conn, error) {
-	if l.failures--; l.failures >= 0 {
+	l.failures--
+	if l.failures >= 0 {
 		return nil, syscall.EMFILE
 	}
 	return l.Listener.Accept()
@@ -137,7 +139,8 @@ func TestStrangersDoNotKeepRanksOut(t *testing.T) {
 		dial(t, l)
 	}
 	for {
-		if _, _, err = plain.Client(t.Context(), dial(t, l), []byte("rank")); err == nil {
+		_, _, err := plain.Client(t.Context(), dial(t, l), []byte("rank"))
+		if err == nil {
 			break
 		}
 		require.False(t, Final(err), err)
@@ -157,15 +160,16 @@ func (script) Write(p []byte) (int, error)  { return len(p), nil }
 func (script) Close() error                 { return nil }
 
 func FuzzHandshake(f *testing.F) {
-	greeting := magic + "\x01\x00\x00" + string(make([]byte, 32))
+	greeting := magic + "\x02\x00\x00\x02\x00" + string(make([]byte, 30))
 	f.Add([]byte(greeting+string(make([]byte, 36))), false)
 	f.Add([]byte(greeting+"\xff\xff\xff\x7f"), false)
 	f.Add([]byte(magic+"\x01\x00\x01"+string(make([]byte, 64))), true)
+	f.Add([]byte(magic+"\x02\x00\x01\x03\x00"+string(make([]byte, 64))), true)
 	f.Fuzz(func(t *testing.T, input []byte, encrypt bool) {
 		c := Credentials{Secret: plain.Secret, TLS: encrypt}
 		for _, r := range []role{client, server} {
-			h := handshake{Credentials: c, conn: script{in: bytes.NewReader(input)}, role: r, version: WireVersion}
-			_, _, err := h.run(context.Background(), nil)
+			h := handshake{Credentials: c, conn: script{in: bytes.NewReader(input)}, role: r, versions: spokenVersions}
+			_, err := h.run(context.Background())
 			require.Error(t, err)
 			require.NotErrorIs(t, err, errs.ErrMismatch)
 		}

@@ -29,7 +29,7 @@ func (h *handshake) encrypt() error {
 	if err := conn.Handshake(); err != nil {
 		var network net.Error
 		if errors.As(err, &network) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return blameTLS(err)
+			return explainTLSAlert(err)
 		}
 		if errors.Is(err, errs.ErrAuth) {
 			return err
@@ -37,16 +37,18 @@ func (h *handshake) encrypt() error {
 		return fmt.Errorf("%w: TLS: %w", errs.ErrAuth, err)
 	}
 	state := conn.ConnectionState()
-	if h.session, err = state.ExportKeyingMaterial("EXPORTER-gex-handshake", nil, sha256.Size); err != nil {
+	h.tlsBinding, err = state.ExportKeyingMaterial("EXPORTER-gex-handshake", nil, sha256.Size)
+	if err != nil {
 		return fmt.Errorf("%w: TLS: %w", errs.ErrConfig, err)
 	}
 	h.conn = conn
 	return nil
 }
 
-// blameTLS tells a TLS alert, by which the other end refuses us, from a broken
-// connection. In TLS 1.3 a client may see the alert only at its first read.
-func blameTLS(err error) error {
+// explainTLSAlert makes an errs.ErrAuth of a TLS alert, by which the other end
+// refuses this one, and leaves other errors as they are. In TLS 1.3 a client may
+// see the alert only at its first read.
+func explainTLSAlert(err error) error {
 	var op *net.OpError
 	if errors.As(err, &op) && op.Op == "remote error" {
 		return fmt.Errorf("%w: the other end refused our TLS handshake; check that both have the same secret and trust each other's certificates: %w",
@@ -87,7 +89,7 @@ func deriveTLS(secret []byte) (*tls.Config, error) {
 		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
-		InsecureSkipVerify:     true, // there is no chain: VerifyConnection pins the key
+		InsecureSkipVerify:     true, // There is no chain, and VerifyConnection checks the key.
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
 				return errSecret

@@ -28,8 +28,8 @@ import (
 // Limits.
 const (
 	MaxRanks   = 1 << 20
-	MaxAddress = 1 << 10 // bytes in Card.Address
-	MaxProfile = 4 << 20 // bytes in Card.Profile
+	MaxAddress = 1 << 10  // bytes in Card.Address
+	MaxProfile = 64 << 20 // bytes in Card.Profile
 )
 
 // Options are the program's settings. Each overrides its environment variable.

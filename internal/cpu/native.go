@@ -10,7 +10,7 @@ func Goroutine() uint64
 // Pause tells the processor that the caller is spinning.
 func Pause()
 
-// PrefetchForWrite starts to fetch the 256 bytes at p for later stores.
+// PrefetchForWrite starts to fetch the 512 bytes at p for later stores.
 //
 //go:noescape
 func PrefetchForWrite(p unsafe.Pointer)

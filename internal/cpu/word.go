@@ -27,3 +27,9 @@ func (w *Word) CompareAndSwap(from, to uint64) bool {
 
 // Fence is Store that no later load passes.
 func (w *Word) Fence(v uint64) { atomic.StoreUint64(&w.v, v) }
+
+// Pointer is a Word that holds a *T.
+type Pointer[T any] struct{ p unsafe.Pointer }
+
+// Load returns the value.
+func (p *Pointer[T]) Load() *T { return (*T)(atomic.LoadPointer(&p.p)) }

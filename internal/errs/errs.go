@@ -6,6 +6,7 @@ package errs
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 )
 
 // The fate of a message whose send failed.
@@ -62,6 +63,16 @@ func OutcomeUnknown(cause error) error { return fmt.Errorf("%w: %w", ErrOutcomeU
 // CannotWait is the error of a call that would wait where waiting is forbidden.
 func CannotWait(call string) error {
 	return fmt.Errorf("%s: %w: a plain handler, a callback or Do must not wait; register the handler with gex.Concurrent(), or make the call in Runtime.Go", call, ErrWouldDeadlock)
+}
+
+// Panicked describes, in a deferred call, why the program's code did not return:
+// a panic with the value that recover gave, or else runtime.Goexit.
+func Panicked[V comparable](recovered V) error {
+	var none V
+	if recovered == none {
+		return fmt.Errorf("%w: runtime.Goexit was called\n%s", ErrPanic, debug.Stack())
+	}
+	return fmt.Errorf("%w: %v\n%s", ErrPanic, recovered, debug.Stack())
 }
 
 // PeerError says that a rank is gone for good.

@@ -44,9 +44,10 @@ func TestSentinelsTravelOneByOne(t *testing.T) {
 		got := there.Decode(here.Append(nil, sent))
 		assert.Equal(t, []error{sent}, slices.DeleteFunc(slices.Clone(list), func(s error) bool { return !errors.Is(got, s) }))
 	}
-	for n := range 12 {
-		assert.ErrorIs(t, there.Decode(make([]byte, n)), ErrCorrupt)
+	for n := range 1 + digestSize + 4 {
+		assert.ErrorIs(t, there.Decode(here.Append(nil, list[0])[:n]), ErrCorrupt)
 	}
+	assert.ErrorIs(t, Sentinels{list[5]}.Decode(here.Append(nil, list[5])), list[5], "the lists need not be the same")
 	assert.EqualError(t, Sentinels(nil).Decode(here.Append(nil, list[0])), list[0].Error())
 
 	for want, bad := range map[string][]error{

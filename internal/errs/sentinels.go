@@ -1,17 +1,18 @@
 package errs
 
 import (
-	"encoding/binary"
+	"bytes"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"slices"
 	"strings"
 )
 
 const maxSentinels = 64
 
-// Sentinels are a program's own errors that survive the wire, by bit. Both ends
-// must have the same Texts, in that order.
+// Sentinels are a program's own errors that survive the wire. Each travels as a
+// digest of its text, so the two ends need not have the same list.
 type Sentinels []error
 
 // NewSentinels checks the errors and puts them in the order of their texts.
@@ -48,13 +49,37 @@ func (s Sentinels) Texts() []string {
 
 // Append encodes the sentinels that err matches, and then err.
 func (s Sentinels) Append(b []byte, err error) []byte {
-	return Append(binary.LittleEndian.AppendUint64(b, matching(s, err)), err)
+	count := len(b)
+	b = append(b, 0)
+	for _, sentinel := range s {
+		if errors.Is(err, sentinel) {
+			b = append(b, digest(sentinel)...)
+			b[count]++
+		}
+	}
+	return Append(b, err)
 }
 
-// Decode returns the error that Append encoded.
+// Decode returns the error that Append encoded. It matches those of the
+// sender's sentinels that s has too.
 func (s Sentinels) Decode(b []byte) error {
-	if len(b) < 8 {
+	if len(b) == 0 || len(b) <= digestSize*int(b[0]) {
 		return cutShort(b)
 	}
-	return decode(b[8:], chosen(s, binary.LittleEndian.Uint64(b)))
+	end := 1 + digestSize*int(b[0])
+	var causes []error
+	for sent := range slices.Chunk(b[1:end], digestSize) {
+		if i := slices.IndexFunc(s, func(own error) bool { return bytes.Equal(digest(own), sent) }); i >= 0 {
+			causes = append(causes, s[i])
+		}
+	}
+	return decode(b[end:], causes)
+}
+
+const digestSize = 8
+
+func digest(sentinel error) []byte {
+	h := fnv.New64a()
+	h.Write([]byte(sentinel.Error()))
+	return h.Sum(nil)
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/activemsg/activemsg/internal/directory"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/wire"
 )
@@ -31,25 +32,40 @@ func (n socketName) path() string {
 // An address says where a rank listens. A missing listener is zero.
 type address struct {
 	kernel    [8]byte
-	cores     uint64 // see cpu.Cores
-	namespace uint64 // see namespaceID
+	cores     uint64 // It comes from cpu.Cores.
+	namespace uint64 // It comes from namespaceID.
 	socket    socketName
 	tcp       netip.AddrPort
 }
 
 func (a address) encode() []byte {
-	b, _ := a.tcp.AppendBinary(wire.AppendWords(append(a.kernel[:], a.socket[:]...), a.cores, a.namespace)) // never fails
+	b, _ := a.tcp.AppendBinary(wire.AppendWords(append(a.kernel[:], a.socket[:]...), a.cores, a.namespace)) // This cannot fail.
 	return b
 }
 
 func parseAddress(b []byte) (address, error) {
 	var a address
 	fixed := len(a.kernel) + len(a.socket) + 16
-	if len(b) < fixed || a.tcp.UnmarshalBinary(b[fixed:]) != nil {
+	err := a.tcp.UnmarshalBinary(b[min(fixed, len(b)):])
+	if len(b) < fixed || err != nil {
 		return a, fmt.Errorf("%w: %d bytes that are no address", errs.ErrCorrupt, len(b))
 	}
 	copy(a.socket[:], b[copy(a.kernel[:], b):])
 	a.cores, a.namespace = wire.Word(b[fixed-16:], 0), wire.Word(b[fixed-16:], 1)
+	return a, nil
+}
+
+// addressOf returns where a process listens. A rank that has just been added to
+// the directory may have no address yet, and the error then matches errTooEarly.
+func addressOf(entry *directory.Entry) (address, error) {
+	encoded := entry.Address()
+	if encoded == nil {
+		return address{}, fmt.Errorf("%w: rank %d has no address", errTooEarly, entry.Rank)
+	}
+	a, err := parseAddress(encoded)
+	if err != nil {
+		return a, fmt.Errorf("the address of rank %d: %w", entry.Rank, err)
+	}
 	return a, nil
 }
 

@@ -2,54 +2,108 @@ package mesh
 
 import (
 	"errors"
+	"fmt"
 	"net"
 )
 
-// admit is the listener's half of introduce. It then does what was asked for.
-func (m *Mesh) admit(conn net.Conn, theirs []byte) {
-	h, err := parseHello(theirs)
-	if err != nil || h.job != m.config.Job || h.to != m.config.Rank || m.checkPeer(h.from) != nil {
+// answer returns the listener's hello. It is sent even to a dialler that admit
+// will refuse, which learns from it who listens here.
+func (m *Mesh) answer(theirs []byte) []byte {
+	// A malformed hello is answered as an empty one, and admit reports it.
+	h, _ := parseHello(theirs)
+	return m.helloTo(h.from, request{purpose: h.purpose, lane: h.lane}).encode()
+}
+
+// admit is the listener's half of introduce. It tells the dialler whether its
+// request is granted, and if so carries the request out.
+func (m *Mesh) admit(conn net.Conn, encoded []byte) {
+	theirs, err := parseHello(encoded)
+	if err != nil {
 		m.misdirected.Inc()
-		conn.Close()
+		m.refuse(conn, err)
 		return
 	}
-	if m.awaitStart(m.ctx) != nil {
-		conn.Close()
+	d, err := m.identify(theirs)
+	if err != nil {
+		m.refuse(conn, err)
 		return
 	}
-	p := m.peer(h.from)
-	if err := m.compareSettings(h); err != nil {
-		conn.Close()
-		m.failInTurn(p, err)
+	agreed, err := agree(m.helloTo(theirs.from, theirs.request), theirs)
+	if err != nil {
+		m.refuse(conn, err)
+		m.fail(d, err)
 		return
 	}
-	serve, objection := m.route(p, h.request, conn)
-	// A closing mesh just hangs up: it has declared nobody dead.
-	if m.ctx.Err() != nil || tell(conn, objection) != nil || objection != nil {
+	serve, err := m.route(d, theirs.request, conn, agreed)
+	if err != nil {
+		m.refuse(conn, err)
+		return
+	}
+	if m.ctx.Err() != nil || sendNote(conn, nil) != nil {
 		conn.Close()
 		return
 	}
 	serve()
 }
 
+// refuse tells the dialler why it is not admitted, and closes conn. A mesh that
+// is closing only hangs up, so that the dialler tries again and finds it gone.
+func (m *Mesh) refuse(conn net.Conn, why error) {
+	if m.ctx.Err() == nil {
+		_ = sendNote(conn, why) // The connection ends whether or not this arrives.
+	}
+	conn.Close()
+}
+
+// identify returns the state of the rank that sent h, or why h is refused. Such
+// a refusal concerns one connection only, and leaves every pair as it was.
+func (m *Mesh) identify(h hello) (*dialState, error) {
+	// The purpose comes first, since a later one may name no job and no ranks.
+	if !h.purpose.known() {
+		return nil, fmt.Errorf("rank %d does not know purpose %d of a connection; upgrade its gex", m.config.Rank, h.purpose)
+	}
+	if h.job != m.config.Job || h.to != m.process || h.from.rank < 0 || h.from.rank == m.config.Rank {
+		m.misdirected.Inc()
+		return nil, fmt.Errorf("%v of job %x takes no hello from %v to %v of job %x", m.process, m.config.Job, h.from, h.to, h.job)
+	}
+	if err := m.awaitStart(m.ctx); err != nil {
+		return nil, err
+	}
+	entry := m.config.Directory.Get(h.from.rank)
+	switch {
+	case entry == nil || entry.Incarnation < h.from.incarnation:
+		return nil, fmt.Errorf("%w: rank %d has not heard of %v", errTooEarly, m.config.Rank, h.from)
+	case entry.Incarnation > h.from.incarnation:
+		m.misdirected.Inc()
+		return nil, ErrRefused
+	case entry.Down() != nil:
+		return nil, ErrRefused
+	case h.received != 0:
+		return nil, cannotResume(m.config.Rank, h.received)
+	}
+	return m.stateOfEntry(entry), nil
+}
+
+func cannotResume(rank int, offset uint64) error {
+	return fmt.Errorf("rank %d cannot resume a stream at offset %d", rank, offset)
+}
+
 // route returns the function that takes conn over, or why there is none.
-func (m *Mesh) route(p *peer, r request, conn net.Conn) (func(), error) {
+func (m *Mesh) route(d *dialState, r request, conn net.Conn, agreed agreement) (func(), error) {
 	local, isLocal := conn.(*net.UnixConn)
 	switch {
-	case p.ctx.Err() != nil:
-		return nil, ErrRefused
 	case r.purpose == forLink:
-		return func() { _ = m.establish(p, conn, false) }, nil
+		return func() { _ = m.establish(d, conn, agreed, false) }, nil
 	case r.purpose == forLane:
-		return func() { p.offerLane(lane{r.lane, conn}) }, nil
+		return func() { d.offerLane(lane{r.lane, conn}) }, nil
 	case r.purpose == forCheck:
 		return func() { conn.Close() }, nil
 	case !isLocal:
 		return nil, errors.New("this request needs a Unix socket")
 	case r.purpose == forUpgrade:
-		return func() { _ = m.upgrade(p, local) }, nil
+		return func() { _ = m.upgrade(d, local, agreed) }, nil
 	case r.purpose == forProbe:
-		return func() { _ = m.probe(p.ctx, p, local, false) }, nil
+		return func() { _ = m.probe(d.ctx, d, local, agreed, false) }, nil
 	}
-	return m.service(p, r.service, local)
+	return m.service(d, r.service, local)
 }

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// inFlightPatience bounds the wait for other processes to take up descriptors:
+// inFlightTimeout bounds the wait for other processes to take up descriptors:
 // Linux limits how many one user may have in flight.
-const inFlightPatience = 5 * time.Second
+const inFlightTimeout = 5 * time.Second
 
 var errFilesLost = errors.New("the descriptors did not arrive: the limit on open files (ulimit -n) is reached, or a security policy forbids passing them")
 
@@ -43,7 +43,7 @@ func sendFiles(c *net.UnixConn, files ...*os.File) error {
 	}
 	for began := time.Now(); ; time.Sleep(2 * time.Millisecond) {
 		_, _, err := c.WriteMsgUnix([]byte{0}, rights, nil)
-		if !errors.Is(err, unix.ETOOMANYREFS) || time.Since(began) > inFlightPatience {
+		if !errors.Is(err, unix.ETOOMANYREFS) || time.Since(began) > inFlightTimeout {
 			return err
 		}
 	}

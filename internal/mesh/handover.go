@@ -12,20 +12,22 @@ import (
 )
 
 // handOver sets up rings over conn: the creator sends their file and one end
-// of a fresh socket pair for the bell, and the other rank answers. Each has
-// built its whole link before it says yes, and conn has no part in that link,
-// so nothing can fail after the answer and conn is still good after a no.
+// of a fresh socket pair for the bell (the socket on which a writer wakes the
+// reader), and the other rank answers. Each has built its whole link before it
+// says yes, and conn has no part in that link, so nothing can fail after the
+// answer and conn is still good after a no.
 //
-// Both ranks get a link, or both get denied, unless conn breaks: that is err.
-func (m *Mesh) handOver(p *peer, conn *net.UnixConn, creator bool) (link transport.Link, denied, err error) {
-	h := handOver{config: &m.config, conn: conn}
+// Either both ranks get a link, or both get the reason in denied. If conn breaks,
+// the error is in err.
+func (m *Mesh) handOver(d *dialState, conn *net.UnixConn, ringSize int, creator bool) (link transport.Link, denied, err error) {
+	h := handOver{config: &m.config, conn: conn, ringSize: ringSize}
 	if creator {
 		denied, err = h.offer()
 	} else {
 		denied, err = h.take()
 	}
 	if denied == nil && err == nil {
-		p.local.Store(true)
+		d.handOverWorked.Store(true)
 		return h.link, nil, nil
 	}
 	if h.link != nil {
@@ -35,10 +37,10 @@ func (m *Mesh) handOver(p *peer, conn *net.UnixConn, creator bool) (link transpo
 }
 
 // requireHandOver is handOver for a connection that has no other use.
-func (m *Mesh) requireHandOver(ctx context.Context, p *peer, conn *net.UnixConn, creator bool) (transport.Link, error) {
+func (m *Mesh) requireHandOver(ctx context.Context, d *dialState, conn *net.UnixConn, ringSize int, creator bool) (transport.Link, error) {
 	var link transport.Link
 	err := during(ctx, conn, func() error {
-		made, denied, err := m.handOver(p, conn, creator)
+		made, denied, err := m.handOver(d, conn, ringSize, creator)
 		link = made
 		return cmp.Or(err, denied)
 	})
@@ -48,11 +50,13 @@ func (m *Mesh) requireHandOver(ctx context.Context, p *peer, conn *net.UnixConn,
 	return link, err
 }
 
+// A handOver is one rank's progress in setting up rings.
 type handOver struct {
-	config *Config
-	conn   *net.UnixConn
-	failed error // the first step that failed; later steps are skipped
-	link   transport.Link
+	config   *Config
+	conn     *net.UnixConn
+	ringSize int
+	failed   error // It is the error of the first step that failed. Later steps are skipped.
+	link     transport.Link
 }
 
 func (h *handOver) step(name string, do func() error) {
@@ -75,7 +79,8 @@ func (h *handOver) offer() (denied, err error) {
 	var memory, ours, theirs *os.File
 	defer func() { closeFiles(memory, ours, theirs) }()
 	h.step("create", func() (err error) {
-		if memory, err = transport.NewRingFile(h.config.RingSize); err == nil {
+		memory, err = transport.NewRingFile(h.ringSize)
+		if err == nil {
 			ours, theirs, err = socketPair()
 		}
 		return err
@@ -87,11 +92,11 @@ func (h *handOver) offer() (denied, err error) {
 			return nil, err
 		}
 	}
-	closeFiles(memory, ours, theirs) // not to hold them while the peer is slow
-	if err := tell(h.conn, h.failed); err != nil {
+	closeFiles(memory, ours, theirs) // They are not held while the other rank is slow.
+	if err := sendNote(h.conn, h.failed); err != nil {
 		return nil, err
 	}
-	denied, err = hear(h.conn)
+	denied, err = readNote(h.conn)
 	return cmp.Or(h.failed, denied), err
 }
 
@@ -101,21 +106,22 @@ func (h *handOver) take() (denied, err error) {
 	if lost != nil && !errors.Is(lost, errFilesLost) {
 		return nil, lost
 	}
-	if h.failed, err = hear(h.conn); err != nil {
+	h.failed, err = readNote(h.conn)
+	if err != nil {
 		return nil, err
 	}
 	h.step("receive", func() error { return lost })
 	if h.failed == nil {
 		h.build(files[0], files[1], false)
 	}
-	return h.failed, tell(h.conn, h.failed)
+	return h.failed, sendNote(h.conn, h.failed)
 }
 
 // build makes h.link, and keeps neither file.
 func (h *handOver) build(memory, bell *os.File, creator bool) {
 	var rings *transport.Rings
 	h.step("map", func() (err error) {
-		rings, err = transport.MapRings(memory, h.config.RingSize, creator)
+		rings, err = transport.MapRings(memory, h.ringSize, creator)
 		return err
 	})
 	h.step("link", func() error {
@@ -124,7 +130,8 @@ func (h *handOver) build(memory, bell *os.File, creator bool) {
 			return err
 		}
 		link, err := rings.Link(conn)
-		if rings = nil; err == nil {
+		rings = nil // Link owns them, even if it fails.
+		if err == nil {
 			h.link = link
 		}
 		return err

@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -10,77 +9,87 @@ import (
 	"github.com/activemsg/activemsg/internal/transport"
 )
 
-// Connect starts to connect to another rank, unless that has been done. It
-// ends in one OnLink on both ranks, or in OnFail. A peer that exists but does
-// not answer is waited for until Refuse or Close.
+// Connect starts to connect to another rank of the directory, unless that has
+// been done. It ends in one OnLink on both ranks, or in OnFail. A rank that
+// exists but does not answer is waited for until it is marked down, or Close.
 func (m *Mesh) Connect(rank int) {
-	p := m.peer(rank)
-	if p.dialled.Swap(true) {
+	d, err := m.stateOf(rank)
+	if err != nil {
+		m.config.Log.Error("gex: cannot connect", "error", err)
+		return
+	}
+	already := d.dialled.Swap(true)
+	if already {
 		return
 	}
 	m.spawn(func() {
-		for p.ctx.Err() == nil {
-			conn, err := m.dial(p.ctx, p, request{purpose: forLink})
+		for d.stopped() == nil {
+			conn, agreed, err := m.dial(d.ctx, d, request{purpose: forLink})
 			if err != nil {
-				m.failInTurn(p, err)
+				m.fail(d, err)
 				return
 			}
-			if m.establish(p, conn, true) {
+			settled := m.establish(d, conn, agreed, true)
+			if settled {
 				return
 			}
 		}
 	})
 }
 
-// arbitrate decides whether conn goes ahead, which the lower rank allows if
-// needed says so. On success the caller holds the turn. The lower rank must
-// hear from the higher before it gives the turn up, so that errSurplus means
-// on both that the connection that came first has the turn, or has had it.
-func (m *Mesh) arbitrate(p *peer, conn net.Conn, needed func() bool) error {
-	if !m.leads(p) {
-		if err := during(p.ctx, conn, func() error { return expectOK(conn) }); err != nil {
+// arbitrateAndLock decides whether conn goes ahead, which the lower rank allows
+// if needed says so. It returns holding d.setUpMu if, and only if, it returns nil.
+//
+// The lower rank must then hear from the higher one before it unlocks. That way
+// errSurplus means the same on both: the connection that came first holds the
+// mutex, or has finished.
+func (m *Mesh) arbitrateAndLock(d *dialState, conn net.Conn, needed func() bool) error {
+	if !m.isLower(d) {
+		if err := during(d.ctx, conn, func() error { return expectOK(conn) }); err != nil {
 			return err
 		}
-		p.turn.Lock()
+		d.setUpMu.Lock()
 		if !needed() {
-			p.turn.Unlock()
+			d.setUpMu.Unlock()
 			return errSurplus
 		}
 		return nil
 	}
-	p.turn.Lock()
-	err := context.Cause(p.ctx)
+	d.setUpMu.Lock()
+	err := d.stopped()
 	if err == nil && !needed() {
-		_ = tell(conn, errSurplus)
+		_ = sendNote(conn, errSurplus)
 		err = errSurplus
 	} else if err == nil {
-		err = tell(conn, nil)
+		err = sendNote(conn, nil)
 	}
 	if err != nil {
-		p.turn.Unlock()
+		d.setUpMu.Unlock()
 	}
 	return err
 }
 
-func (m *Mesh) leads(p *peer) bool { return m.config.Rank < p.rank }
+// isLower reports whether this rank is the lower of the pair.
+func (m *Mesh) isLower(d *dialState) bool { return m.config.Rank < d.entry.Rank }
 
 // establish makes conn the pair's first link, or closes it. It returns false
 // if conn broke before it could settle anything.
-func (m *Mesh) establish(p *peer, conn net.Conn, dialled bool) bool {
-	if err := m.arbitrate(p, conn, func() bool { return p.transport == "" }); err != nil {
+func (m *Mesh) establish(d *dialState, conn net.Conn, agreed agreement, dialled bool) bool {
+	err := m.arbitrateAndLock(d, conn, func() bool { return d.transport == "" })
+	if err != nil {
 		conn.Close()
 		return errors.Is(err, errSurplus)
 	}
-	defer p.turn.Unlock()
-	p.dialled.Store(true)
+	defer d.setUpMu.Unlock()
+	d.dialled.Store(true)
 
 	var c Connection
 	var lanes []net.Conn
-	err := during(p.ctx, conn, func() (err error) {
+	err = during(d.ctx, conn, func() (err error) {
 		if local, ok := conn.(*net.UnixConn); ok {
-			c, err = m.setUpLocal(p, local)
+			c, err = m.setUpLocal(d, local, agreed)
 		} else {
-			c, lanes, err = m.setUpTCP(p, conn, dialled)
+			c, lanes, err = m.setUpTCP(d, conn, agreed, dialled)
 		}
 		return err
 	})
@@ -95,9 +104,9 @@ func (m *Mesh) establish(p *peer, conn net.Conn, dialled bool) bool {
 	}
 	if err != nil {
 		c.Close()
-		m.fail(p, fmt.Errorf("connecting: %w", err))
+		m.failLocked(d, fmt.Errorf("connecting: %w", err))
 	} else {
-		m.publish(p, c)
+		m.publishLocked(d, c, agreed)
 	}
 	return true
 }
@@ -119,82 +128,49 @@ func (c *Connection) adopt(sockets []net.Conn) ([]net.Conn, error) {
 }
 
 // setUpLocal returns a Connection with no Link if conn itself is to be used.
-func (m *Mesh) setUpLocal(p *peer, conn *net.UnixConn) (Connection, error) {
-	if m.config.Transport == Unix {
-		return Connection{Transport: Unix, Why: "the transport is set to unix"}, m.acknowledge(p, conn)
+func (m *Mesh) setUpLocal(d *dialState, conn *net.UnixConn, agreed agreement) (Connection, error) {
+	if agreed.Transport == Unix {
+		return Connection{Transport: Unix, Why: "the transport is set to unix"}, m.acknowledge(d, conn)
 	}
-	link, denied, err := m.handOver(p, conn, m.leads(p))
+	link, denied, err := m.handOver(d, conn, agreed.RingSize, m.isLower(d))
 	switch {
 	case err != nil:
 		return Connection{}, err
 	case denied == nil:
 		return Connection{Link: link, Transport: Shm, Why: "the ranks share a host"}, nil
-	case m.config.Transport == Shm:
+	case agreed.Transport == Shm:
 		return Connection{}, fmt.Errorf("%w: transport shm is required (auto would use a socket), but %w", errs.ErrConfig, denied)
 	}
-	m.config.Log.Info("using a Unix socket instead of shared memory", "peer", p.rank, "why", denied)
+	m.config.Log.Info("using a Unix socket instead of shared memory", "peer", d.entry.Rank, "why", denied)
 	return Connection{Transport: Unix, Why: denied.Error()}, nil
 }
 
-func (m *Mesh) acknowledge(p *peer, conn net.Conn) error {
-	if m.leads(p) {
+// acknowledge lets the lower rank hear from the higher, as arbitrateAndLock
+// requires, in a set-up that has no hand-over.
+func (m *Mesh) acknowledge(d *dialState, conn net.Conn) error {
+	if m.isLower(d) {
 		return expectOK(conn)
 	}
-	return tell(conn, nil)
+	return sendNote(conn, nil)
 }
 
-// setUpTCP gathers the extra lanes, which come from the rank that dialled conn.
+// setUpTCP gathers the lanes, which come from the rank that dialled conn.
 // The caller owns them even on failure, when some may be nil.
-func (m *Mesh) setUpTCP(p *peer, conn net.Conn, dialled bool) (Connection, []net.Conn, error) {
+func (m *Mesh) setUpTCP(d *dialState, conn net.Conn, agreed agreement, dialled bool) (Connection, []net.Conn, error) {
 	c := Connection{Transport: TCP, Why: "the peer's Unix socket is out of reach"}
-	if m.config.Transport == TCP {
+	if agreed.Transport == TCP {
 		c.Why = "the transport is set to tcp"
 	}
 	if _, bare := conn.(*net.TCPConn); !bare {
 		c.Transport = TLS
 	}
-	lanes := make([]net.Conn, m.config.Lanes-1)
-	err := m.acknowledge(p, conn)
+	lanes := make([]net.Conn, agreed.Lanes-1)
+	err := m.acknowledge(d, conn)
 	if err != nil || len(lanes) == 0 {
 		return c, nil, err
 	}
-	if !dialled {
-		// Waiting on conn first shows if the dialler dies between two lanes.
-		if err = expectOK(conn); err == nil {
-			err = p.collectLanes(lanes)
-		}
-		return c, lanes, err
+	if dialled {
+		return c, lanes, m.dialLanes(d, conn, lanes)
 	}
-	for i := range lanes {
-		if lanes[i], err = m.dial(p.ctx, p, request{purpose: forLane, lane: i}); err != nil {
-			return c, lanes, err
-		}
-	}
-	return c, lanes, tell(conn, nil)
-}
-
-func (p *peer) offerLane(l lane) {
-	select {
-	case p.lanes <- l:
-	case <-p.linked:
-		l.conn.Close()
-	case <-p.ctx.Done():
-		l.conn.Close()
-	}
-}
-
-func (p *peer) collectLanes(lanes []net.Conn) error {
-	for range lanes {
-		select {
-		case l := <-p.lanes:
-			if l.index >= len(lanes) || lanes[l.index] != nil {
-				l.conn.Close()
-				return fmt.Errorf("%w: unexpected lane %d", errs.ErrCorrupt, l.index)
-			}
-			lanes[l.index] = l.conn
-		case <-p.ctx.Done():
-			return context.Cause(p.ctx)
-		}
-	}
-	return nil
+	return c, lanes, d.collectLanes(conn, lanes)
 }

@@ -13,14 +13,14 @@ const parallelProbes = 8
 
 // Serve offers a service to the ranks on this host; call it before Start.
 // f runs on a goroutine of its own and owns c. Close waits for f, so c is
-// closed under a running f at Close, and when its rank is refused.
+// closed under a running f at Close, and when its rank is marked down.
 func (m *Mesh) Serve(service string, f func(rank int, c *net.UnixConn)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.services[service] = f
 }
 
-func (m *Mesh) service(p *peer, name string, conn *net.UnixConn) (func(), error) {
+func (m *Mesh) service(d *dialState, name string, conn *net.UnixConn) (func(), error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	f := m.services[name]
@@ -29,12 +29,13 @@ func (m *Mesh) service(p *peer, name string, conn *net.UnixConn) (func(), error)
 	}
 	return func() {
 		closed := make(chan struct{})
-		stop := context.AfterFunc(p.ctx, func() {
+		stop := context.AfterFunc(d.ctx, func() {
 			conn.Close()
 			close(closed)
 		})
-		if f(p.rank, conn); !stop() {
-			<-closed // or the descriptor could outlive Close
+		f(d.entry.Rank, conn)
+		if !stop() {
+			<-closed // Without this wait, the descriptor could outlive Close.
 		}
 	}, nil
 }
@@ -42,32 +43,33 @@ func (m *Mesh) service(p *peer, name string, conn *net.UnixConn) (func(), error)
 // Open returns an authenticated connection to a service of another rank, or
 // an error that matches ErrNotLocal if that rank is not on this host.
 func (m *Mesh) Open(ctx context.Context, rank int, service string) (*net.UnixConn, error) {
-	if err := m.checkPeer(rank); err != nil {
+	d, err := m.stateOf(rank)
+	if err != nil {
 		return nil, err
 	}
-	p := m.peer(rank)
-	ctx, release := p.within(ctx)
+	ctx, release := d.within(ctx)
 	defer release()
-	err := context.Cause(p.ctx)
+	var conn net.Conn
+	err = d.stopped()
 	if err == nil {
-		var conn net.Conn
-		if conn, err = m.dial(ctx, p, request{purpose: forService, service: service}); err == nil {
-			return conn.(*net.UnixConn), nil
-		}
+		conn, _, err = m.dial(ctx, d, request{purpose: forService, service: service})
 	}
-	return nil, fmt.Errorf("opening %q on rank %d: %w", service, rank, err)
+	if err != nil {
+		return nil, fmt.Errorf("opening %q on rank %d: %w", service, rank, err)
+	}
+	return conn.(*net.UnixConn), nil
 }
 
 // Local returns, in order, this rank and those with which the shared-memory
 // hand-over works, whatever the Transport setting. It tries the hand-over with
 // each rank for which it has not worked yet.
 func (m *Mesh) Local(ctx context.Context) ([]int, error) {
-	local := make([]bool, m.config.Size)
+	local := make([]bool, m.config.Directory.Size())
 	var probes sync.WaitGroup
 	for first := range parallelProbes {
 		probes.Go(func() {
 			for rank := first; rank < len(local) && ctx.Err() == nil; rank += parallelProbes {
-				local[rank] = rank == m.config.Rank || linux && m.isLocal(ctx, m.peer(rank))
+				local[rank] = rank == m.config.Rank || linux && m.isLocal(ctx, m.stateOfEntry(m.config.Directory.Get(rank)))
 			}
 		})
 	}
@@ -87,20 +89,20 @@ func (m *Mesh) Local(ctx context.Context) ([]int, error) {
 	return ranks, nil
 }
 
-func (m *Mesh) isLocal(ctx context.Context, p *peer) bool {
-	if p.local.Load() || p.ctx.Err() != nil {
-		return p.local.Load()
+func (m *Mesh) isLocal(ctx context.Context, d *dialState) bool {
+	if d.handOverWorked.Load() || d.stopped() != nil {
+		return d.handOverWorked.Load()
 	}
-	ctx, release := p.within(ctx)
+	ctx, release := d.within(ctx)
 	defer release()
-	conn, err := m.dial(ctx, p, request{purpose: forProbe})
-	return err == nil && m.probe(ctx, p, conn.(*net.UnixConn), true) == nil
+	conn, agreed, err := m.dial(ctx, d, request{purpose: forProbe})
+	return err == nil && m.probe(ctx, d, conn.(*net.UnixConn), agreed, true) == nil
 }
 
 // probe does a hand-over only to see whether it works.
-func (m *Mesh) probe(ctx context.Context, p *peer, conn *net.UnixConn, creator bool) error {
+func (m *Mesh) probe(ctx context.Context, d *dialState, conn *net.UnixConn, agreed agreement, creator bool) error {
 	defer conn.Close()
-	link, err := m.requireHandOver(ctx, p, conn, creator)
+	link, err := m.requireHandOver(ctx, d, conn, agreed.RingSize, creator)
 	if err == nil {
 		link.Close()
 	}

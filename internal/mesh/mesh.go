@@ -2,11 +2,15 @@
 // it listens, dials, authenticates, picks the transport and hands over shared
 // memory. What then travels on a connection is not its business.
 //
+// Who is in the job, where each rank listens and which ranks are dead is read
+// from the directory whenever it is needed.
+//
 // Both ranks of a pair may dial at once, so the lower rank arbitrates: of the
-// connections that reach it, it lets one at a time go ahead.
+// connections between the two, it lets one at a time go ahead.
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,68 +18,68 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/internal/auth"
 	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/directory"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/transport"
 )
 
-// Names of transports. Auto is only a setting and TLS only an outcome.
-const (
-	Auto = "auto"
-	Shm  = "shm"
-	Unix = "unix"
-	TCP  = "tcp"
-	TLS  = "tls"
-)
-
-// MaxLanes is the limit of Config.Lanes.
-const MaxLanes = 64
-
 var (
-	// ErrGone says that nothing listens at a rank's address any more.
+	// ErrGone says that a process no longer listens at its address.
 	ErrGone = errors.New("its process has exited")
-	// ErrRefused says that the other rank has called Refuse on this one.
+	// ErrRefused says that the other rank's directory has this process as down,
+	// or has a later incarnation of this rank.
 	ErrRefused = errs.ErrExpelled
 	// ErrNotLocal says that a rank's Unix socket cannot be reached.
 	ErrNotLocal = errors.New("it has exited, or is on another host or in another network namespace")
 )
 
-// Config describes one rank. Size, Transport, RingSize, Lanes and Settings
-// must be the same on both ends of a connection.
+// Config describes one rank.
 type Config struct {
-	Rank, Size  int
+	Rank        int
 	Job         [16]byte
 	Credentials auth.Credentials
-	IP          netip.Addr // to listen on and advertise; loopback if unset
-	Transport   string     // Auto, Shm, Unix or TCP
-	RingSize    int
-	Lanes       int    // TCP connections per peer
-	Settings    string // whatever else ranks must agree on, in readable form
-	Log         *slog.Logger
+	// IP is the address to listen on and to advertise. It is loopback if unset.
+	IP netip.Addr
+	// Directory must have an entry for Rank by the time of Listen. Once another
+	// rank's entry is down, dialling it stops without OnFail, and its own dials
+	// fail with ErrRefused. A callback that is under way may still arrive.
+	Directory *directory.Directory
+	Settings  Settings
+	Log       *slog.Logger
 
 	// Fault, if set, is called before each step of the shared-memory hand-over
 	// and fails it by returning an error. It is for tests.
 	Fault func(step string) error
 
 	// OnLink owns the connection. The callbacks for one rank run one at a time,
-	// and only after Start. They may call Connect and Refuse, but not Close.
+	// and only after Start. They may call Connect and MarkDown, but not Close.
 	OnLink func(rank int, c Connection)
+	// OnFail says that rank cannot be linked, and should mark it down before it
+	// returns. The mesh does not remember a failure, so until then either
+	// callback may follow.
 	OnFail func(rank int, err error)
 }
 
-// A Connection is a finished path to a peer.
+// A Connection is a finished path to another rank.
 type Connection struct {
-	Link      transport.Link
-	Lanes     []transport.Link // the extra TCP ones, in the same order on both ranks
-	Transport string           // Shm, Unix, TCP or TLS
-	Why       string           // why this transport
-	Replaces  bool             // it comes from Upgrade
+	Link transport.Link
+	// Lanes are the extra TCP connections, in the same order on both ranks.
+	Lanes []transport.Link
+	// Transport is Shm, Unix, TCP or TLS, and Why says why it was chosen.
+	Transport string
+	Why       string
+	// Replaces is set if the connection comes from Upgrade.
+	Replaces bool
+	// Checksum is set if either rank wants checksums on this transport.
+	Checksum bool
+	// Features has the feature bits that both ranks offer.
+	Features uint64
 }
 
 // Close closes every link of the connection.
@@ -91,35 +95,36 @@ func (c Connection) Close() {
 // A Mesh is one rank's end of all its connections.
 type Mesh struct {
 	config   Config
-	settings string
+	process  process
+	features featureSet
 	self     address
 	acceptor auth.Acceptor
-	ctx      context.Context // ends at Close
+	ctx      context.Context // It ends at Close.
 	cancel   context.CancelCauseFunc
 	running  sync.WaitGroup
+	started  chan struct{} // Start closes it.
 
-	misdirected atomic.Uint64 // connections with the secret but for another job or rank
-
-	started   chan struct{}
-	addresses []address // set before started closes
+	// misdirected counts connections that proved the secret, but whose hello was
+	// malformed, or named another job or a wrong process.
+	misdirected atomic.Uint64
 
 	mu       sync.Mutex
-	peers    map[int]*peer
+	states   map[*directory.Entry]*dialState
 	services map[string]func(int, *net.UnixConn)
 }
 
 // Listen opens this rank's listeners.
 func Listen(config Config) (*Mesh, error) {
-	if err := config.complete(); err != nil {
-		return nil, err
+	config.setDefaults()
+	if err := config.check(); err != nil {
+		return nil, fmt.Errorf("%w: %w", errs.ErrConfig, err)
 	}
 	m := &Mesh{
-		config: config,
-		settings: fmt.Sprintf("size=%d transport=%s ring=%d lanes=%d %s",
-			config.Size, config.Transport, config.RingSize, config.Lanes, config.Settings),
+		config:   config,
+		process:  processOf(config.Directory.Get(config.Rank)),
 		self:     address{kernel: kernelID(), cores: cpu.Cores(), namespace: namespaceID()},
 		started:  make(chan struct{}),
-		peers:    map[int]*peer{},
+		states:   map[*directory.Entry]*dialState{},
 		services: map[string]func(int, *net.UnixConn){},
 	}
 	listeners, err := m.listen()
@@ -128,7 +133,7 @@ func Listen(config Config) (*Mesh, error) {
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.acceptor.Credentials = config.Credentials
-	m.acceptor.Hello = m.hello(request{})
+	m.acceptor.Answer = m.answer
 	m.acceptor.Admit = m.admit
 	m.acceptor.Log = config.Log
 	m.acceptor.Reject = func(from net.Addr, err error) {
@@ -140,27 +145,27 @@ func Listen(config Config) (*Mesh, error) {
 	return m, nil
 }
 
-func (c *Config) complete() error {
-	if c.Transport == "" {
-		c.Transport = Auto
-	}
+func (c *Config) setDefaults() {
+	c.Settings.Transport = cmp.Or(c.Settings.Transport, Auto)
+	c.Settings.Checksum = cmp.Or(c.Settings.Checksum, "auto")
 	if !c.IP.IsValid() {
 		c.IP = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	if c.Log == nil {
 		c.Log = slog.New(slog.DiscardHandler)
 	}
+}
+
+func (c *Config) check() error {
 	switch {
-	case c.Rank < 0 || c.Rank >= c.Size:
-		return fmt.Errorf("%w: rank %d in a job of %d", errs.ErrConfig, c.Rank, c.Size)
-	case c.Lanes < 1 || c.Lanes > MaxLanes:
-		return fmt.Errorf("%w: %d lanes; use 1 to %d", errs.ErrConfig, c.Lanes, MaxLanes)
-	case c.Transport != Auto && c.Transport != Shm && c.Transport != Unix && c.Transport != TCP:
-		return fmt.Errorf("%w: transport %q; use auto, shm, unix or tcp", errs.ErrConfig, c.Transport)
-	case c.Transport == Shm && !linux:
-		return fmt.Errorf("%w: transport shm needs Linux; use auto", errs.ErrConfig)
+	case c.Directory == nil:
+		return errors.New("the mesh needs a directory")
+	case c.Directory.Get(c.Rank) == nil:
+		return fmt.Errorf("rank %d in a job of %d", c.Rank, c.Directory.Size())
+	case c.Settings.Transport == Shm && !linux:
+		return errors.New("transport shm needs Linux; use auto")
 	}
-	return nil
+	return c.Settings.check()
 }
 
 // listen opens every listener that may be of use. Only those that the job is
@@ -168,20 +173,22 @@ func (c *Config) complete() error {
 func (m *Mesh) listen() ([]net.Listener, error) {
 	var listeners []net.Listener
 	var unixErr, tcpErr error
-	want := m.config.Transport
+	want := m.config.Settings.Transport
 	if linux || want == Unix {
 		var name socketName
 		rand.Read(name[:])
 		var l net.Listener
-		if l, unixErr = net.Listen("unix", name.path()); unixErr == nil {
+		l, unixErr = net.Listen("unix", name.path())
+		if unixErr == nil {
 			listeners, m.self.socket = append(listeners, l), name
 		}
 	}
 	if want == Auto || want == TCP {
-		lc := net.ListenConfig{KeepAlive: -1} // silence is for the heartbeat to judge
+		lc := net.ListenConfig{KeepAlive: -1} // The heartbeat, not TCP, decides when silence is too long.
 		lc.SetMultipathTCP(false)
 		var l net.Listener
-		if l, tcpErr = lc.Listen(context.Background(), "tcp", netip.AddrPortFrom(m.config.IP, 0).String()); tcpErr == nil {
+		l, tcpErr = lc.Listen(context.Background(), "tcp", netip.AddrPortFrom(m.config.IP, 0).String())
+		if tcpErr == nil {
 			listeners = append(listeners, l)
 			m.self.tcp = netip.AddrPortFrom(m.config.IP, uint16(l.Addr().(*net.TCPAddr).Port))
 		}
@@ -198,56 +205,32 @@ func (m *Mesh) listen() ([]net.Listener, error) {
 // Address returns what the other ranks need to reach this one.
 func (m *Mesh) Address() []byte { return m.self.encode() }
 
-// Start gives the mesh every rank's Address. Until then, dials in both
-// directions wait. It must be called at most once with success.
-func (m *Mesh) Start(addresses [][]byte) error {
-	if len(addresses) != m.config.Size {
-		return fmt.Errorf("%w: %d addresses for a job of %d ranks", errs.ErrMismatch, len(addresses), m.config.Size)
-	}
-	parsed := make([]address, len(addresses))
-	for rank, b := range addresses {
-		var err error
-		if parsed[rank], err = parseAddress(b); err != nil {
-			return fmt.Errorf("the address of rank %d: %w", rank, err)
+// Start checks the addresses in the directory, where every rank that is not down
+// must have one by now. Until Start, dials in both directions wait. It must be
+// called at most once with success.
+func (m *Mesh) Start() error {
+	// One dial is enough to fail a job that spans hosts on each of its ranks.
+	dialled := false
+	for rank := range m.config.Directory.Size() {
+		entry := m.config.Directory.Get(rank)
+		if entry.Down() != nil {
+			continue
+		}
+		a, err := addressOf(entry)
+		if err == nil && !dialled {
+			dialled, err = m.requireOneHost(rank, a)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	if err := m.requireOneHost(parsed); err != nil {
-		return err
-	}
-	m.addresses = parsed
 	close(m.started)
 	return nil
 }
 
-// requireOneHost fails a job without TCP that spans hosts, on each of its ranks.
-// The ids can differ within a host, so they only pick the rank to try.
-func (m *Mesh) requireOneHost(addresses []address) error {
-	rank := slices.IndexFunc(addresses, func(a address) bool { return a.kernel != m.self.kernel || a.namespace != m.self.namespace })
-	if t := m.config.Transport; rank < 0 || t != Shm && t != Unix {
-		return nil
-	}
-	conn, err := m.reach(m.ctx, addresses[rank], forProbe)
-	if err == nil {
-		conn.Close()
-	} else if errors.Is(err, ErrNotLocal) {
-		return fmt.Errorf("%w: transport %s needs all ranks on one host and in one network namespace, but ranks %d and %d are not; "+
-			"set Config.Transport or GEX_TRANSPORT to auto, which uses TCP between hosts", errs.ErrConfig, m.config.Transport, m.config.Rank, rank)
-	}
-	return nil
-}
-
-// Nearby counts the ranks that may run on this rank's cores, this one included,
-// and gives its place among them. It is valid after Start.
-func (m *Mesh) Nearby() (place, n int) {
-	for rank, a := range m.addresses {
-		if rank == m.config.Rank {
-			place = n
-		}
-		if a.kernel == m.self.kernel && a.cores&m.self.cores != 0 {
-			n++
-		}
-	}
-	return place, n
+// helloTo returns what this rank says to another process in the handshake.
+func (m *Mesh) helloTo(to process, r request) hello {
+	return hello{request: r, job: m.config.Job, from: m.process, to: to, features: m.features, settings: m.config.Settings}
 }
 
 // Dropped counts the connections that came from outside the job.
@@ -257,12 +240,16 @@ func (m *Mesh) Dropped() uint64 { return m.acceptor.Dropped() + m.misdirected.Lo
 // Connections already given to OnLink are their owner's to close.
 func (m *Mesh) Close() {
 	m.mu.Lock()
+	for _, d := range m.states {
+		d.cancel(errs.ErrClosed)
+	}
 	m.cancel(errs.ErrClosed)
 	m.mu.Unlock()
 	m.running.Wait()
 }
 
-// spawn runs f on a goroutine that Close waits for, unless it is too late.
+// spawn runs f on a goroutine that Close waits for, and returns false if the
+// mesh is closed already.
 func (m *Mesh) spawn(f func()) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -20,11 +20,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/activemsg/activemsg/internal/auth"
+	"github.com/activemsg/activemsg/internal/directory"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
 func TestMain(m *testing.M) {
-	debug.SetGCPercent(-1) // a finalizer would hide a leaked descriptor
+	debug.SetGCPercent(-1) // A finalizer would hide a leaked descriptor.
 	debug.SetMemoryLimit(512 << 20)
 	goleak.VerifyTestMain(m)
 }
@@ -47,47 +48,79 @@ func held() [2]int {
 	return [2]int{len(fds), bytes.Count(maps, []byte("/memfd:"))}
 }
 
-// listenAll returns ranks that have not started. When the test ends, they must
-// have no unread event and leave nothing open.
-func listenAll(t *testing.T, size int, tune func(*Config)) ([]rank, [][]byte) {
+// checkLeaks fails the test if it ends with more descriptors or mappings open
+// than it has now.
+func checkLeaks(t *testing.T) {
 	if !linux {
 		t.Skip("needs shared memory")
 	}
-	if l, err := net.Listen("tcp", "127.0.0.1:0"); err == nil { // opens the netpoller
+	// The first listener opens the netpoller, which stays open.
+	if l, err := net.Listen("tcp", "127.0.0.1:0"); err == nil {
 		l.Close()
 	}
 	before := held()
 	t.Cleanup(func() { assert.Equal(t, before, held()) })
-	var ranks []rank
-	var addresses [][]byte
-	for i := range size {
-		events := make(chan event, 2*size)
-		config := Config{
-			Rank: i, Size: size, RingSize: 16 << 10, Lanes: 1,
-			Credentials: auth.Credentials{Secret: []byte("secret")},
-			OnLink:      func(peer int, c Connection) { events <- event{Connection: c, peer: peer} },
-			OnFail:      func(peer int, err error) { events <- event{peer: peer, err: err} },
-		}
-		if tune != nil {
-			tune(&config)
-		}
-		m, err := Listen(config)
-		require.NoError(t, err)
-		t.Cleanup(func() {
-			m.Close()
-			assert.Empty(t, events)
-		})
-		ranks, addresses = append(ranks, rank{m, events}), append(addresses, m.Address())
+}
+
+var testSettings = Settings{
+	Transport: Auto, Checksum: "auto", Lanes: 1, RingSize: 16 << 10,
+	Window: 1 << 20, BufferSize: 1 << 10, MaxPayload: 1 << 30, Heartbeat: time.Second,
+}
+
+// listenOne returns a rank that has not started. When the test ends, it must
+// have no unread event.
+func listenOne(t *testing.T, number int, dir *directory.Directory, tune func(*Config)) rank {
+	events := make(chan event, 16)
+	config := Config{
+		Rank: number, Directory: dir, Settings: testSettings,
+		Credentials: auth.Credentials{Secret: []byte("secret")},
+		OnLink:      func(peer int, c Connection) { events <- event{Connection: c, peer: peer} },
+		OnFail: func(peer int, err error) {
+			dir.Get(peer).MarkDown(err)
+			events <- event{peer: peer, err: err}
+		},
 	}
-	return ranks, addresses
+	if tune != nil {
+		tune(&config)
+	}
+	m, err := Listen(config)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		m.Close()
+		assert.Empty(t, events)
+	})
+	return rank{m, events}
+}
+
+// listenAll returns ranks that have not started. Each has a directory of its
+// own, with every address in it.
+func listenAll(t *testing.T, size int, tune func(*Config)) []rank {
+	checkLeaks(t)
+	var ranks []rank
+	for i := range size {
+		ranks = append(ranks, listenOne(t, i, directory.New(size), tune))
+	}
+	for _, r := range ranks {
+		r.learn(ranks...)
+	}
+	return ranks
 }
 
 func startAll(t *testing.T, size int, tune func(*Config)) []rank {
-	ranks, addresses := listenAll(t, size, tune)
+	ranks := listenAll(t, size, tune)
 	for _, r := range ranks {
-		require.NoError(t, r.Start(addresses))
+		require.NoError(t, r.Start())
 	}
 	return ranks
+}
+
+func (r rank) entry(number int) *directory.Entry { return r.config.Directory.Get(number) }
+
+// learn puts the addresses of others in r's directory.
+func (r rank) learn(others ...rank) {
+	for _, other := range others {
+		r.entry(other.config.Rank).SetAddress(other.Address())
+	}
 }
 
 func (r rank) next(t *testing.T) event {
@@ -111,7 +144,7 @@ func expectLinks(t *testing.T, ranks []rank, transport string, replaces bool) (w
 			require.NoError(t, e.err)
 			require.Equal(t, transport, e.Transport)
 			require.Equal(t, replaces, e.Replaces)
-			require.Len(t, e.Lanes, r.config.Lanes-1)
+			require.Len(t, e.Lanes, r.config.Settings.Lanes-1)
 			require.False(t, seen[e.peer])
 			seen[e.peer], why = true, append(why, e.Why)
 		}
@@ -122,9 +155,9 @@ func expectLinks(t *testing.T, ranks []rank, transport string, replaces bool) (w
 func TestAllDialAtOnce(t *testing.T) {
 	for want, tune := range map[string]func(*Config){
 		Shm:  nil,
-		Unix: func(c *Config) { c.Transport, c.Credentials.TLS = Unix, true },
-		TCP:  func(c *Config) { c.Transport, c.Lanes = TCP, 3 },
-		TLS:  func(c *Config) { c.Transport, c.Lanes, c.Credentials.TLS = TCP, 2, true },
+		Unix: func(c *Config) { c.Settings.Transport, c.Credentials.TLS = Unix, true },
+		TCP:  func(c *Config) { c.Settings.Transport, c.Settings.Lanes = TCP, 3 },
+		TLS:  func(c *Config) { c.Settings.Transport, c.Settings.Lanes, c.Credentials.TLS = TCP, 2, true },
 	} {
 		t.Run(want, func(t *testing.T) {
 			ranks := startAll(t, 6, tune)
@@ -140,8 +173,6 @@ func TestAllDialAtOnce(t *testing.T) {
 			local, err := ranks[1].Local(t.Context())
 			require.NoError(t, err)
 			assert.Equal(t, []int{0, 1, 2, 3, 4, 5}, local)
-			place, nearby := ranks[1].Nearby()
-			assert.Equal(t, []int{1, 6}, []int{place, nearby})
 		})
 	}
 }
@@ -153,7 +184,7 @@ func TestHandOverFailsAtEachStep(t *testing.T) {
 			faulty := func(transport string) func(*Config) {
 				broken.Store(true)
 				return func(c *Config) {
-					c.Transport = transport
+					c.Settings.Transport = transport
 					c.Fault = func(at string) error {
 						if at == step && c.Rank == victim && broken.Load() {
 							return errors.New("injected")
@@ -194,12 +225,14 @@ func TestHandOverFailsAtEachStep(t *testing.T) {
 }
 
 func TestOtherHostMeansTCP(t *testing.T) {
-	ranks, addresses := listenAll(t, 2, nil)
+	ranks := listenAll(t, 2, nil)
 	for i, r := range ranks {
-		addresses[i][len(r.self.kernel)]++ // a socket name that nobody has here
+		elsewhere := r.self
+		elsewhere.socket[0]++ // Nobody on this host has that socket.
+		ranks[1-i].entry(i).SetAddress(elsewhere.encode())
 	}
 	for _, r := range ranks {
-		require.NoError(t, r.Start(addresses))
+		require.NoError(t, r.Start())
 	}
 	ranks[1].Connect(0)
 	expectLinks(t, ranks, TCP, false)
@@ -212,14 +245,15 @@ func TestOtherHostMeansTCP(t *testing.T) {
 func TestOtherHostNeedsTCP(t *testing.T) {
 	for _, transport := range []string{Shm, Unix} {
 		t.Run(transport, func(t *testing.T) {
-			ranks, addresses := listenAll(t, 2, func(c *Config) { c.Transport = transport })
+			ranks := listenAll(t, 2, func(c *Config) { c.Settings.Transport = transport })
 			other := ranks[1].self
 			other.namespace++
-			require.NoError(t, ranks[0].requireOneHost([]address{ranks[0].self, other}), "its socket is in reach")
+			_, err := ranks[0].requireOneHost(1, other)
+			require.NoError(t, err, "its socket is in reach")
 
 			other.socket[0]++
-			addresses[1] = other.encode()
-			err := ranks[0].Start(addresses)
+			ranks[0].entry(1).SetAddress(other.encode())
+			err = ranks[0].Start()
 			assert.ErrorIs(t, err, errs.ErrConfig)
 			assert.ErrorContains(t, err, "but ranks 0 and 1 are not; set Config.Transport or GEX_TRANSPORT to auto")
 		})
@@ -227,15 +261,15 @@ func TestOtherHostNeedsTCP(t *testing.T) {
 }
 
 func TestSlowPeerIsAwaited(t *testing.T) {
-	ranks, addresses := listenAll(t, 2, nil)
-	require.NoError(t, ranks[0].Start(addresses))
+	ranks := listenAll(t, 2, nil)
+	require.NoError(t, ranks[0].Start())
 	ranks[0].Connect(1)
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Millisecond)
 	defer cancel()
 	_, err := ranks[0].Local(ctx)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.Empty(t, ranks[1].events)
-	require.NoError(t, ranks[1].Start(addresses))
+	require.NoError(t, ranks[1].Start())
 	expectLinks(t, ranks, Shm, false)
 }
 
@@ -245,7 +279,7 @@ type overdue struct{ context.Context }
 func (overdue) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
 
 func TestLateDialDoesNotLoseThePeer(t *testing.T) {
-	ranks := startAll(t, 2, func(c *Config) { c.Transport = Shm })
+	ranks := startAll(t, 2, func(c *Config) { c.Settings.Transport = Shm })
 	_, err := ranks[0].reach(overdue{t.Context()}, ranks[1].self, forCheck)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.False(t, final(err))
@@ -261,21 +295,38 @@ func TestFailures(t *testing.T) {
 	})
 	t.Run("refused", func(t *testing.T) {
 		ranks := startAll(t, 2, nil)
-		ranks[1].Refuse(0)
+		ranks[1].entry(0).MarkDown(errors.New("declared dead"))
 		assert.NoError(t, ranks[1].Check(t.Context(), 0))
 		assert.ErrorIs(t, ranks[0].Check(t.Context(), 1), ErrRefused)
 		ranks[1].Connect(0)
 		ranks[0].Connect(1)
 		assert.ErrorIs(t, ranks[0].next(t).err, ErrRefused)
 	})
-	t.Run("settings", func(t *testing.T) {
-		ranks := startAll(t, 2, func(c *Config) { c.Settings = fmt.Sprint("window=", c.Rank) })
+	t.Run("marked down while dialling", func(t *testing.T) {
+		ranks := listenAll(t, 2, nil)
+		require.NoError(t, ranks[0].Start())
 		ranks[0].Connect(1)
-		for _, r := range ranks {
-			err := r.next(t).err
-			assert.ErrorIs(t, err, errs.ErrMismatch)
-			assert.ErrorContains(t, err, "window=0")
-			assert.ErrorContains(t, err, "window=1")
+		cause := errors.New("declared dead")
+		ranks[0].entry(1).MarkDown(cause)
+		assert.ErrorIs(t, ranks[0].Upgrade(t.Context(), 1), cause)
+		_, err := ranks[0].Open(t.Context(), 1, "any")
+		assert.ErrorIs(t, err, cause)
+	})
+	t.Run("failed but not marked down", func(t *testing.T) {
+		failures := make(chan error, 1)
+		ranks := startAll(t, 2, func(c *Config) { c.OnFail = func(_ int, err error) { failures <- err } })
+		ranks[0].entry(1).SetAddress([]byte("no address"))
+		ranks[0].Connect(1)
+		require.ErrorIs(t, <-failures, errs.ErrCorrupt)
+		assert.NoError(t, ranks[1].Check(t.Context(), 0))
+	})
+	t.Run("no such rank", func(t *testing.T) {
+		ranks := startAll(t, 2, nil)
+		for _, number := range []int{-1, 0, 2} {
+			ranks[0].Connect(number)
+			assert.ErrorIs(t, ranks[0].Check(t.Context(), number), errs.ErrUnknownRank)
+			assert.ErrorIs(t, ranks[0].Upgrade(t.Context(), number), errs.ErrUnknownRank)
+			assert.NoError(t, ranks[0].Obstacle(number))
 		}
 	})
 	t.Run("secret", func(t *testing.T) {
@@ -285,8 +336,8 @@ func TestFailures(t *testing.T) {
 		assert.Eventually(t, func() bool { return ranks[1].Dropped() == 1 }, 10*time.Second, time.Millisecond)
 	})
 	t.Run("close while dialling", func(t *testing.T) {
-		ranks, addresses := listenAll(t, 2, nil)
-		require.NoError(t, ranks[0].Start(addresses))
+		ranks := listenAll(t, 2, nil)
+		require.NoError(t, ranks[0].Start())
 		ranks[0].Connect(1)
 		ranks[0].Close()
 		assert.ErrorIs(t, ranks[0].Upgrade(t.Context(), 1), errs.ErrClosed)
@@ -294,7 +345,7 @@ func TestFailures(t *testing.T) {
 }
 
 func TestServicePassesFiles(t *testing.T) {
-	ranks := startAll(t, 2, func(c *Config) { c.Transport = TCP })
+	ranks := startAll(t, 2, func(c *Config) { c.Settings.Transport = TCP })
 	ranks[1].Serve("echo", func(from int, c *net.UnixConn) {
 		defer c.Close()
 		if f, err := ReceiveFile(c); assert.NoError(t, err) {
@@ -315,7 +366,7 @@ func TestServicePassesFiles(t *testing.T) {
 	w.Close()
 	got, _ := io.ReadAll(r)
 	assert.Equal(t, "from 0", string(got))
-	ranks[1].Close() // with the service still reading
+	ranks[1].Close() // The service is still reading.
 }
 
 func TestFileLimitLosesOnlyTheDescriptor(t *testing.T) {
@@ -349,17 +400,12 @@ func TestFileLimitLosesOnlyTheDescriptor(t *testing.T) {
 
 func FuzzParsers(f *testing.F) {
 	f.Add(address{}.encode())
-	f.Add(new(Mesh).hello(request{purpose: forService, service: "echo"}))
 	f.Add([]byte{noteFailed, 1, 0, 'x'})
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if a, err := parseAddress(b); err == nil {
 			assert.Equal(t, b, a.encode())
 		}
-		if h, err := parseHello(b); err == nil {
-			m := Mesh{config: Config{Job: h.job, Rank: h.from}, settings: h.settings}
-			assert.Equal(t, b, m.hello(h.request))
-		}
-		if outcome, _ := hear(bytes.NewReader(b)); outcome != nil {
+		if outcome, _ := readNote(bytes.NewReader(b)); outcome != nil {
 			assert.LessOrEqual(t, len(outcome.Error()), maxNoteText)
 		}
 	})

@@ -8,23 +8,24 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// Upgrade tries shared memory again for a peer that is on a socket. On success
+// Upgrade tries shared memory again for a rank that is on a socket. On success
 // both ranks get one OnLink with Replaces, on failure neither does. It returns
 // nil if the pair is on shared memory already. If ctx ends first, an attempt
 // that both ranks have begun still runs to its end.
 func (m *Mesh) Upgrade(ctx context.Context, rank int) error {
-	if err := m.checkPeer(rank); err != nil {
+	d, err := m.stateOf(rank)
+	if err != nil {
 		return err
 	}
-	if t := m.config.Transport; t != Auto && t != Shm {
+	if t := m.config.Settings.Transport; t != Auto && t != Shm {
 		return fmt.Errorf("%w: the transport is set to %s; shared memory needs auto or shm", errs.ErrConfig, t)
 	}
 	m.Connect(rank)
-	p := m.peer(rank)
-	ctx, release := p.within(ctx)
+	ctx, release := d.within(ctx)
 	defer release()
 	done := make(chan error, 1)
-	if !m.spawn(func() { done <- m.requestUpgrade(ctx, p) }) {
+	spawned := m.spawn(func() { done <- m.requestUpgrade(ctx, d) })
+	if !spawned {
 		return errs.ErrClosed
 	}
 	select {
@@ -35,40 +36,42 @@ func (m *Mesh) Upgrade(ctx context.Context, rank int) error {
 	}
 }
 
-func (m *Mesh) requestUpgrade(ctx context.Context, p *peer) error {
+func (m *Mesh) requestUpgrade(ctx context.Context, d *dialState) error {
 	select {
-	case <-p.linked:
+	case <-d.linked:
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if p.onShm() {
+	if d.onShm() {
 		return nil
 	}
-	conn, err := m.dial(ctx, p, request{purpose: forUpgrade})
+	conn, agreed, err := m.dial(ctx, d, request{purpose: forUpgrade})
 	if err != nil {
-		return fmt.Errorf("no shared memory with rank %d: %w", p.rank, err)
+		return fmt.Errorf("no shared memory with rank %d: %w", d.entry.Rank, err)
 	}
-	if err = m.upgrade(p, conn.(*net.UnixConn)); err != nil && p.onShm() {
+	err = m.upgrade(d, conn.(*net.UnixConn), agreed)
+	if err != nil && d.onShm() {
 		return nil
 	}
 	return err
 }
 
-func (p *peer) onShm() bool {
-	p.turn.Lock()
-	defer p.turn.Unlock()
-	return p.transport == Shm
+func (d *dialState) onShm() bool {
+	d.setUpMu.Lock()
+	defer d.setUpMu.Unlock()
+	return d.transport == Shm
 }
 
-func (m *Mesh) upgrade(p *peer, conn *net.UnixConn) error {
+func (m *Mesh) upgrade(d *dialState, conn *net.UnixConn, agreed agreement) error {
 	defer conn.Close()
-	if err := m.arbitrate(p, conn, func() bool { return p.transport != "" && p.transport != Shm }); err != nil {
+	err := m.arbitrateAndLock(d, conn, func() bool { return d.transport != "" && d.transport != Shm })
+	if err != nil {
 		return err
 	}
-	defer p.turn.Unlock()
-	link, err := m.requireHandOver(p.ctx, p, conn, m.leads(p))
+	defer d.setUpMu.Unlock()
+	link, err := m.requireHandOver(d.ctx, d, conn, agreed.RingSize, m.isLower(d))
 	if err == nil {
-		m.publish(p, Connection{Link: link, Transport: Shm, Why: "the hand-over worked when tried again"})
+		m.publishLocked(d, Connection{Link: link, Transport: Shm, Why: "the hand-over worked when tried again"}, agreed)
 	}
 	return err
 }

@@ -16,6 +16,11 @@ type Link interface {
 	// set, the Waitset has an event when that changes.
 	Room(wake bool) bool
 
+	// RingReader and RingWriter return the halves of a link through memory, which
+	// can be polled and written in place. Both are nil for a socket.
+	RingReader() *RingReader
+	RingWriter() *RingWriter
+
 	CloseRead()
 	CloseWrite()
 	// Close closes both halves of a link that nobody uses.
@@ -25,7 +30,15 @@ type Link interface {
 	attach(set *Waitset, token int32) error
 	// notified tells the reader's half that the set had an event for it.
 	notified()
+	// mute implements Waitset.Mute.
+	mute(muted bool) error
 }
+
+// noRing completes a Link that does not go through memory.
+type noRing struct{}
+
+func (noRing) RingReader() *RingReader { return nil }
+func (noRing) RingWriter() *RingWriter { return nil }
 
 // Attention says when a ring's reader wants its bell rung. A writer rings if
 // the reader's attention is at least what its bytes need.
@@ -36,6 +49,6 @@ const (
 	Polling Attention = iota
 	// Urgent bytes need somebody to act, even if no goroutine waits for them.
 	Urgent
-	// Any bytes: a goroutine is parked until some arrive.
+	// Any means that a goroutine is parked until some bytes arrive.
 	Any
 )

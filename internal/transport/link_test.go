@@ -8,6 +8,7 @@ import (
 	"net"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -97,7 +98,7 @@ func TestStreamArrivesWholeThroughParking(t *testing.T) {
 			}()
 			var got []byte
 			for buf := make([]byte, 5000); len(got) < len(want); {
-				if ring, ok := reader.(*Ring); ok {
+				if ring := reader.RingReader(); ring != nil {
 					ring.Attend(Urgent)
 				}
 				n, err := reader.Read(buf)
@@ -128,55 +129,55 @@ func TestQuietBytesRingOnlyForAParkedWaiter(t *testing.T) {
 		attention, need Attention
 		rings           bool
 	}{{Polling, Urgent, false}, {Urgent, Any, false}, {Urgent, Urgent, true}, {Any, Any, true}} {
-		ring.Attend(c.attention)
+		ring.in.Attend(c.attention)
 		_, err := ring.Write([][]byte{{1}}, c.need)
 		require.NoError(t, err)
 		require.Equal(t, c.rings, len(set.Poll(nil)) > 0, "%+v", c)
 	}
 }
 
-// Every way to write meets every way to read, over many wraps.
-func TestSlotsKeepTheStreamAndFreeTheRing(t *testing.T) {
+// build writes b in place, if there is room.
+func build(w *RingWriter, b []byte) int {
+	if !w.Fits(len(b)) && !w.MakeRoom(len(b)) {
+		return 0
+	}
+	reserved := w.Reserve(len(b))
+	w.Commit(reserved, copy(unsafe.Slice((*byte)(reserved), len(b)), b))
+	return len(b)
+}
+
+// Writes and chunks built in place meet reads of any size, over many wraps.
+func TestChunksKeepTheStreamAndFreeTheRing(t *testing.T) {
 	ring, random := NewLoop(4096), rand.New(rand.NewPCG(3, 4))
 	watched(t, ring)
 	var want, got []byte
 	write := func() bool {
-		words := [3]uint64{random.Uint64(), random.Uint64(), random.Uint64()}
-		b, n := wire.AppendWords(nil, words[:]...), 1+random.IntN(SlotSize)
-		switch way := random.IntN(8); {
-		case way == 0:
-			b = bytes.Repeat(b, 1+random.IntN(20))
+		b := bytes.Repeat(wire.AppendWords(nil, random.Uint64()), 1+random.IntN(1<<random.IntN(7)))
+		b = b[random.IntN(8):]
+		var n int
+		if random.IntN(8) == 0 {
 			n, _ = ring.Write([][]byte{b}, Any)
-		case !ring.HasSlot() && !ring.MakeSlots():
-			n, _ = ring.Write([][]byte{b}, Any)
-		case way < 4:
-			ring.PutSlot(n, words[0], words[1], words[2])
-		default:
-			ring.PutLoneSlot(n, words[0], words[1], words[2])
+		} else {
+			n = build(&ring.out, b)
 		}
 		want = append(want, b[:n]...)
 		return n > 0
 	}
-	lone := 0
 	for range 500 {
 		for i := 1 << random.IntN(9); i > 0 && write(); {
 			i--
 		}
 		starved := !ring.Room(true)
-		for buf := make([]byte, SlotSize+random.IntN(200)); len(got) < len(want); {
-			ring.idle = ring.idle || random.IntN(4) > 0 // as if the reader had been waiting
-			n := ring.ReadLone((*[SlotSize]byte)(buf))
-			if lone += n; n == 0 {
-				n, _ = ring.Read(buf)
-			}
+		for buf := make([]byte, 1+random.IntN(200)); len(got) < len(want); {
+			ring.in.waited = random.IntN(4) == 0
+			n, _ := ring.Read(buf)
 			require.Positive(t, n, "bytes are lost")
 			got = append(got, buf[:n]...)
 		}
-		require.False(t, ring.Pending())
+		require.False(t, ring.in.Pending())
 		require.True(t, !starved || ring.out.starved.Load() == 0, "the writer was not woken")
 		require.True(t, ring.Room(false), "the reader has caught up")
 	}
-	require.Positive(t, lone)
 	require.True(t, bytes.Equal(want, got))
 }
 
@@ -191,11 +192,7 @@ func FuzzRing(f *testing.F) {
 		copy(ring.in.data, data)
 		ring.out.head.Store(head)
 		for range 8 {
-			ring.idle = true
-			require.LessOrEqual(t, ring.ReadLone(new([SlotSize]byte)), SlotSize)
-			if ring.HasSlot() || ring.MakeSlots() {
-				ring.PutLoneSlot(SlotSize, head, head, head)
-			}
+			build(&ring.out, wire.AppendWords(nil, head, head, head))
 			if _, err := ring.Read(make([]byte, 1500)); err != nil {
 				require.ErrorIs(t, err, errs.ErrCorrupt)
 			}

@@ -22,10 +22,10 @@ type letter struct {
 // mailboxMemory lies in the second half of a ring's control block.
 type mailboxMemory struct {
 	letters [2]letter // by parity
-	open    cpu.Word  // the receiver's: 0 until Open, and n+1 after Doze(n)
+	open    cpu.Word  // written by the receiver: 0 until Open, and n+1 after WillSleep(n)
 }
 
-func (l *lane) mailbox() *mailboxMemory {
+func (l *direction) mailbox() *mailboxMemory {
 	return (*mailboxMemory)(unsafe.Add(unsafe.Pointer(l.ringControl), controlSize/2))
 }
 
@@ -39,8 +39,8 @@ type Mailbox struct {
 	last    atomic.Pointer[[2]letter] // what in held when the ring closed
 }
 
-// Mailbox returns the ring's mailbox.
-func (r *Ring) Mailbox() *Mailbox { return &r.mail }
+// Mailbox returns the mailbox beside the ring.
+func (w *RingWriter) Mailbox() *Mailbox { return &w.ring.mail }
 
 func (m *Mailbox) init(r *Ring) { m.in, m.out, m.ring = r.in.mailbox(), r.out.mailbox(), r }
 
@@ -57,13 +57,13 @@ func (m *Mailbox) keepLetters() {
 // Open tells the peer that this side looks for letters.
 func (m *Mailbox) Open() { m.in.open.Store(1) }
 
-// Doze tells the peer that this side may sleep through letter n. Its user looks
+// WillSleep tells the peer that this side may sleep through letter n. Its user looks
 // once more before it does.
-func (m *Mailbox) Doze(n uint64) { m.in.open.Fence(n + 1) }
+func (m *Mailbox) WillSleep(n uint64) { m.in.open.Fence(n + 1) }
 
 // Put leaves letter n, which counts from 1, if the peer has opened its mailbox.
-// If the peer dozes, it must then be woken in another way.
-func (m *Mailbox) Put(n uint64, body []byte) (ok, dozing bool) {
+// If the peer may be asleep, it must then be woken in another way.
+func (m *Mailbox) Put(n uint64, body []byte) (ok, asleep bool) {
 	if m.out.open.Load() == 0 {
 		return false, false
 	}

@@ -13,9 +13,9 @@ func (muteBell) CloseWrite() {}
 
 func TestMailbox(t *testing.T) {
 	there, back := make([]byte, 2*controlSize), make([]byte, 2*controlSize)
-	sender := newRing(back, there, muteBell{}, func() {}).Mailbox()
+	sender := newRing(back, there, muteBell{}, func() {}).RingWriter().Mailbox()
 	ring := newRing(there, back, muteBell{}, func() { clear(there) })
-	receiver := ring.Mailbox()
+	receiver := ring.RingWriter().Mailbox()
 	take := func(n uint64) string {
 		var letter [LetterSize]byte
 		return string(letter[:receiver.Take(n, &letter)])
@@ -25,11 +25,11 @@ func TestMailbox(t *testing.T) {
 	require.False(t, put)
 	receiver.Open()
 	require.False(t, receiver.Await(1, 10))
-	receiver.Doze(1)
+	receiver.WillSleep(1)
 	for n, body := range []string{"one", "two"} {
-		put, dozing := sender.Put(uint64(n+1), []byte(body))
+		put, asleep := sender.Put(uint64(n+1), []byte(body))
 		require.True(t, put)
-		require.Equal(t, n == 0, dozing)
+		require.Equal(t, n == 0, asleep)
 	}
 	require.True(t, receiver.Await(1, 1))
 	require.Equal(t, "one", take(1))

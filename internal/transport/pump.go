@@ -12,6 +12,7 @@ const pumpSize = 256 << 10
 // pump makes a link of a blocking net.Conn, with a goroutine for each
 // direction. It serves TLS, and every socket off Linux.
 type pump struct {
+	noRing
 	conn  net.Conn
 	set   *Waitset
 	token int32
@@ -107,7 +108,8 @@ func (p *pump) Write(pieces [][]byte, _ Attention) (n int, _ error) {
 		k := min(len(piece), pumpSize-len(p.out))
 		p.out = append(p.out, piece[:k]...)
 		n += k
-		if p.full = k < len(piece); p.full {
+		p.full = k < len(piece)
+		if p.full {
 			break
 		}
 	}
@@ -121,7 +123,8 @@ func (p *pump) Room(bool) bool {
 	return !p.full
 }
 
-func (p *pump) notified() {}
+func (p *pump) notified()       {}
+func (p *pump) mute(bool) error { return nil }
 
 func (p *pump) CloseRead() {
 	if p.set != nil {
@@ -139,7 +142,7 @@ func (p *pump) closeHalf(open *bool) {
 	p.changed.Broadcast()
 	p.mu.Unlock()
 	if closed {
-		// Under TLS, close the socket itself: the farewell alert could wait.
+		// Under TLS, close the socket itself: the closing alert could wait.
 		c := p.conn
 		if secure, ok := c.(interface{ NetConn() net.Conn }); ok {
 			c = secure.NetConn()

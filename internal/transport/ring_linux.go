@@ -23,7 +23,8 @@ func NewRingFile(size int) (*os.File, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	f := os.NewFile(uintptr(fd), "gex-rings")
-	if err = f.Truncate(int64(ringFileSize(size))); err == nil {
+	err = f.Truncate(int64(ringFileSize(size)))
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
 	if err != nil {

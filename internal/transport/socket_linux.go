@@ -26,6 +26,7 @@ const peekSize = 512
 
 // socket is a non-blocking stream socket that Go's netpoller does not know.
 type socket struct {
+	noRing
 	fd      int
 	vectors []unix.Iovec // the writer's
 	full    atomic.Bool  // the last Write was cut short, and no event has come since
@@ -132,7 +133,8 @@ func (s *socket) Write(pieces [][]byte, _ Attention) (total int, err error) {
 		default:
 			return total, os.NewSyscallError("send", errno)
 		}
-		if total += n; n < size {
+		total += n
+		if n < size {
 			return total, s.watchRoom(true)
 		}
 		pieces = pieces[len(some):]
@@ -206,7 +208,8 @@ func (s *socket) enrol() error {
 func (s *socket) mute(muted bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.muted = muted; s.peeked > 0 {
+	s.muted = muted
+	if s.peeked > 0 {
 		_ = s.discard() // or else the set reports them, and Read tries again
 	}
 	return s.enrol()

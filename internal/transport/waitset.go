@@ -20,7 +20,10 @@ type Waitset struct {
 // NewWaitset returns an empty set.
 func NewWaitset() (*Waitset, error) {
 	s := &Waitset{links: map[int32]Link{}}
-	return s, s.open()
+	if err := s.open(); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
 // Add watches a link, under a token that was never used before. It comes before
@@ -37,7 +40,7 @@ func (s *Waitset) Add(l Link, token int32) error {
 // keeps reading that socket anyway: being watched makes every packet dearer. If
 // unmuting fails, the link is of no more use.
 func (s *Waitset) Mute(token int32, muted bool) error {
-	if l, ok := s.links[token].(interface{ mute(bool) error }); ok {
+	if l := s.links[token]; l != nil {
 		return l.mute(muted)
 	}
 	return nil

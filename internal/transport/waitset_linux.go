@@ -16,7 +16,7 @@ import (
 // kernel keeps the sockets out of Go's netpoller, which would wake a thread
 // for every packet, even while a goroutine spins on the socket. They are in the
 // inner epoll set. That is a member of the outer one, on which Park
-// sleeps through the netpoller; the gate is that membership.
+// sleeps through the netpoller; SetWakeups turns that membership off and on.
 type kernel struct {
 	inner, outer int
 	timer        int      // a timerfd, also in the outer set
@@ -31,10 +31,12 @@ type kernel struct {
 }
 
 func (k *kernel) open() (err error) {
-	if k.inner, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	k.inner, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return fmt.Errorf("epoll_create: %w", err)
 	}
-	if k.outer, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	k.outer, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		unix.Close(k.inner)
 		return fmt.Errorf("epoll_create: %w", err)
 	}
@@ -42,7 +44,8 @@ func (k *kernel) open() (err error) {
 	err = errors.Join(err, unix.SetNonblock(k.outer, true), control(k.outer, unix.EPOLL_CTL_ADD, k.inner, unix.EPOLLIN, 0),
 		control(k.outer, unix.EPOLL_CTL_ADD, k.timer, unix.EPOLLIN|unix.EPOLLET, 0))
 	k.file = os.NewFile(uintptr(k.outer), "gex waitset")
-	if err = errors.Join(err, k.file.SetReadDeadline(time.Time{})); err == nil {
+	err = errors.Join(err, k.file.SetReadDeadline(time.Time{}))
+	if err == nil {
 		k.raw, err = k.file.SyscallConn()
 	}
 	if err != nil {
@@ -84,10 +87,10 @@ func (k *kernel) poll(tokens []int32) []int32 {
 	return tokens
 }
 
-// Gate sets whether the links' events end a Park. It starts open.
-func (k *kernel) Gate(open bool) {
+// SetWakeups sets whether the links' events end a Park, as they do at first.
+func (k *kernel) SetWakeups(on bool) {
 	var events uint32
-	if open {
+	if on {
 		events = unix.EPOLLIN
 	}
 	_ = control(k.outer, unix.EPOLL_CTL_MOD, k.inner, events, 0) // changing a member allocates nothing, and cannot fail

@@ -19,8 +19,8 @@ func (k *kernel) open() error {
 
 func (k *kernel) poll(tokens []int32) []int32 { return tokens }
 
-// Gate does nothing.
-func (k *kernel) Gate(bool) {}
+// SetWakeups does nothing.
+func (k *kernel) SetWakeups(bool) {}
 
 // Park sleeps until a link has an event or Kick is called.
 func (k *kernel) Park() { <-k.kicks }

@@ -37,7 +37,7 @@ func Malformed(h Head, why string) error {
 
 // sealHead repeats the length, so that a damaged one is refused at once
 // instead of leaving the reader to wait for bytes that never come.
-func sealHead(n int) Head { return NewHead(Seal, 0).Route(n>>16, n).WithLen(8) }
+func sealHead(n int) Head { return NewHead(Seal, 0).WithTag(n).WithLen(8) }
 
 // PutSeal writes the seal of the next n bytes of records.
 func PutSeal(b []byte, n int, sum uint32) {

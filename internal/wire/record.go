@@ -4,7 +4,10 @@
 // record is followed by raw bytes, padded likewise. Numbers are little-endian.
 package wire
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"unsafe"
+)
 
 // Sizes, in bytes.
 const (
@@ -22,33 +25,39 @@ const (
 // Kind says what a record is.
 type Kind uint8
 
-// The kinds of the engine. Those up to Drop keep the order of their pair.
+// The kinds of the core. Those up to Unbind keep the order of their pair, and
+// their tag is the number of a route.
 const (
-	Message   Kind = iota + 1 // [id] header payload
-	Open                      // [id] header size: a large message begins
+	Message   Kind = iota + 1 // prefix header payload
+	Open                      // prefix header size: a large message begins
 	Part                      // bulk: the next bytes of the open message
 	Drop                      // the open message was cancelled
-	Credit                    // amount
-	Grant                     // number: that oversize message may come
-	Ack                       // ids of messages that were handled
+	Bind                      // pair handler: the tag names this route from now on
+	Unbind                    // last: the tag is free again, and if last is 1 the pair ends
+	Credit                    // pair total hold
+	Grant                     // pair number: that oversize message may come
+	Ack                       // id: that message was handled
 	Reply                     // id data
 	ReplyPart                 // bulk: id size offset
-	Failure                   // id error; id 0 if nobody waits
+	Failure                   // id handler error; id is 0 if nobody waits
+	Lookup                    // number name: does the receiver serve this handler?
+	Serves                    // number handler: the answer, or with number 0 a change
 	Seal                      // length checksum of the records that follow
 	Switch                    // the stream goes on over the replacement link
 	Bye                       // the error that is the reason, if there is one
 )
 
-// Each layer above the engine numbers its kinds from its own base.
+// Each layer above the core numbers its kinds from its own base.
 const (
-	MemoryKinds     Kind = 16
-	CollectiveKinds Kind = 32
-	MemberKinds     Kind = 48
-	Kinds                = 64
+	MemoryKinds     Kind = 64
+	CollectiveKinds Kind = 96
+	MemberKinds     Kind = 128
+	StatusKinds     Kind = 160
+	Kinds                = 256
 )
 
-// Flags modify a record.
-type Flags uint8
+// Flags modify a record. There is room for twelve.
+type Flags uint16
 
 const (
 	// Bulk means that the body starts with BulkSize bytes that describe raw bytes to follow.
@@ -58,31 +67,48 @@ const (
 	Quiet
 	// Counted means that the record counts as a message in quiescence.
 	Counted
-	// Tracked means that the message starts with an id, and wants an answer.
-	Tracked
+	// Optional means that a receiver that does not know the record's kind skips it.
+	Optional
+	// HasID means that the body starts with the id of an operation. A message that has
+	// one wants an answer.
+	HasID
 	// Awaited means that a goroutine waits for that answer, so it may be Quiet.
 	Awaited
+	// HasTimeout means that the message says how long its caller will wait.
+	HasTimeout
+	// HasMetadata means that the message has bytes for the runtime ahead of its header.
+	HasMetadata
 	// Long means that the payload is a reference to the real one, in a segment.
 	Long
-	// Hold means, on Credit, that ordinary sends may not use it yet.
-	Hold
 )
 
-// Head is the first word of a record: kind, flags, source endpoint, a 16-bit
-// tag (the handler of a message; free for other kinds) and the body's length.
+// Head is the first word of a record. From its lowest bit it holds the kind, the
+// flags, a tag whose meaning depends on the kind, and the body's length.
 type Head uint64
 
-// NewHead returns a head with no endpoint, tag or length.
-func NewHead(k Kind, f Flags) Head { return Head(k) | Head(f)<<8 }
+const (
+	flagsShift, tagShift, lenShift = 8, 20, 44
+	// Tags is the number of tags.
+	Tags = 1 << (lenShift - tagShift)
+)
+
+// NewHead returns a head with no tag or length.
+func NewHead(k Kind, f Flags) Head { return Head(k).With(f) }
 
 // ReadHead decodes the head at the start of b.
 func ReadHead(b []byte) Head { return Head(binary.LittleEndian.Uint64(b)) }
 
-// Split returns the head and the body of the whole record at an offset of b.
-func Split(b []byte, at int) (Head, []byte) {
-	h := ReadHead(b[at : at+HeadSize : at+HeadSize])
-	end := at + HeadSize + h.Len()
-	return h, b[at+HeadSize : end : end]
+// HeadAt decodes the head at an offset of b. The caller has made sure that it lies within b.
+func HeadAt(b []byte, offset int) Head {
+	return *(*Head)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), offset))
+}
+
+// Split returns the head and the body of the whole record at the start of b. The
+// body's capacity is its length.
+func Split(b []byte) (Head, []byte) {
+	h := ReadHead(b)
+	end := HeadSize + h.Len()
+	return h, b[HeadSize:end:end]
 }
 
 // Put encodes h at the start of b.
@@ -92,34 +118,37 @@ func (h Head) Put(b []byte) { binary.LittleEndian.PutUint64(b, uint64(h)) }
 func (h Head) Kind() Kind { return Kind(h) }
 
 // Flags returns the record's flags.
-func (h Head) Flags() Flags { return Flags(h >> 8) }
+func (h Head) Flags() Flags { return Flags(h & (1<<tagShift - 1) >> flagsShift) }
 
 // Has says whether any of the flags is set.
-func (h Head) Has(f Flags) bool { return h.Flags()&f != 0 }
+func (h Head) Has(f Flags) bool { return h&(Head(f)<<flagsShift) != 0 }
 
-// Source returns the sender's endpoint.
-func (h Head) Source() int { return int(uint8(h >> 16)) }
+// Form returns the kind and the flags together.
+func (h Head) Form() uint32 { return uint32(h) & (1<<tagShift - 1) }
 
 // Tag returns the tag.
-func (h Head) Tag() int { return int(uint16(h >> 24)) }
+func (h Head) Tag() int { return int(h >> tagShift & (Tags - 1)) }
 
 // Len returns the length of the body.
-func (h Head) Len() int { return int(h >> 40) }
+func (h Head) Len() int { return int(h >> lenShift) }
 
 // Size returns the length of the whole record, padding included.
 func (h Head) Size() int { return HeadSize + Pad(h.Len()) }
 
 // With returns h with the flags set.
-func (h Head) With(f Flags) Head { return h | Head(f)<<8 }
+func (h Head) With(f Flags) Head { return h | Head(f)<<flagsShift }
 
-// As returns h with another kind and flags, and no length.
-func (h Head) As(k Kind, f Flags) Head { return h&0xFFFFFF0000 | NewHead(k, f) }
+// As returns a head with h's tag, another kind and flags, and no length.
+func (h Head) As(k Kind, f Flags) Head { return NewHead(k, f).WithTag(h.Tag()) }
 
-// Route returns h, which has neither yet, with a source endpoint and a tag.
-func (h Head) Route(source, tag int) Head { return h | Head(uint8(source))<<16 | Head(uint16(tag))<<24 }
+// WithTag returns h, which has no tag yet, with one below Tags.
+func (h Head) WithTag(tag int) Head { return h | Head(tag)<<tagShift }
 
 // WithLen returns h with the body's length.
-func (h Head) WithLen(n int) Head { return h&(1<<40-1) | Head(n)<<40 }
+func (h Head) WithLen(n int) Head { return h&(1<<lenShift-1) | Head(n)<<lenShift }
+
+// Grow returns h with n added to the body's length.
+func (h Head) Grow(n int) Head { return h + Head(n)<<lenShift }
 
 // Pad rounds n up to the alignment of records.
 func Pad(n int) int { return (n + 7) &^ 7 }
@@ -141,9 +170,19 @@ func AppendPadding(b []byte) []byte {
 	return append(b, zeros[:Pad(len(b))-len(b)]...)
 }
 
-// MessageOverhead is the credit that a message takes beyond its bytes, so that
-// a window also bounds the number of messages.
-const MessageOverhead = 128
+// AppendText appends a text of under 64 KiB, behind its length.
+func AppendText(b []byte, text string) []byte {
+	return append(binary.LittleEndian.AppendUint16(b, uint16(len(text))), text...)
+}
 
-// LargeCost returns the credit taken by a fragmented message.
-func LargeCost(size, window int) int64 { return int64(min(size, window) + MessageOverhead) }
+// CutText decodes the text at the start of b. It returns false if b is too short.
+func CutText(b []byte) (text string, rest []byte, ok bool) {
+	if len(b) < 2 {
+		return "", nil, false
+	}
+	end := 2 + int(binary.LittleEndian.Uint16(b))
+	if end > len(b) {
+		return "", nil, false
+	}
+	return string(b[2:end]), b[end:], true
+}

@@ -7,10 +7,21 @@ import (
 )
 
 func TestHeadFieldsDoNotOverlap(t *testing.T) {
-	h := NewHead(Open, Tracked|Long).Route(255, 65535).WithLen(1<<24 - 1).WithLen(13)
-	require.Equal(t, []int{int(Open), 255, 65535, 13, 24}, []int{int(h.Kind()), h.Source(), h.Tag(), h.Len(), h.Size()})
-	require.Equal(t, Tracked|Long, h.Flags())
-	require.Equal(t, NewHead(Part, Bulk).Route(255, 65535), h.As(Part, Bulk))
+	const allFlags = 1<<12 - 1
+	h := NewHead(Open, allFlags).WithTag(Tags - 1).WithLen(1<<20 - 1).WithLen(13)
+	require.Equal(t, []int{int(Open), allFlags, Tags - 1, 13, 24}, []int{int(h.Kind()), int(h.Flags()), h.Tag(), h.Len(), h.Size()})
+	require.Equal(t, NewHead(Part, Bulk).WithTag(Tags-1), h.As(Part, Bulk))
+	require.Zero(t, NewHead(255, 0).WithTag(Tags-1).Flags())
+}
+
+func TestAPrefixThatIsCutShortEndsBeyondItsBody(t *testing.T) {
+	h := NewHead(Message, HasID|HasTimeout|HasMetadata)
+	body := AppendWords(nil, 7, 1000, 3, 0)
+	require.Equal(t, len(body), PrefixLen(h, body))
+	for cut := range body {
+		require.Greater(t, PrefixLen(h, body[:cut]), cut)
+	}
+	require.Greater(t, PrefixLen(h, AppendWords(nil, 7, 1000, 1<<63)), MaxRecord)
 }
 
 func TestSealCatchesEveryFlippedBitWithoutWaiting(t *testing.T) {

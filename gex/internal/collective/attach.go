@@ -8,8 +8,8 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wait"
 	"github.com/activemsg/activemsg/internal/wire"
-	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
 )
 
@@ -21,10 +21,10 @@ const (
 // Attach returns the node of an engine that has not joined yet.
 func Attach(e *engine.Engine) *Node {
 	net := &network{engine: e, expected: map[uint64]*receipt{}}
-	n := NewNode(net, e.Log, e.Rank, e.Size)
-	e.OnRecord(recordKind, func(from int, _ wire.Head, body []byte) error { return n.Receive(from, body) })
-	e.OnBulk(fragmentKind, net.takeFragment)
-	e.OnDown(func(err *errs.PeerError, clean bool) {
+	n := NewNode(net, e.Log, e.Rank, e.Size())
+	e.Peers.OnRecord(recordKind, func(from int, _ wire.Head, body []byte) error { return n.Receive(from, body) })
+	e.Peers.OnBulk(fragmentKind, net.takeFragment)
+	e.Peers.OnDown(func(err *errs.PeerError, clean bool) {
 		n.PeerDown(err.Rank, err.Err, clean || errors.Is(err, errs.ErrDeparted) && !errors.Is(err, errs.ErrAborted))
 	})
 	e.OnStop(func() { n.Close(errs.ErrClosed) })
@@ -43,10 +43,10 @@ type network struct {
 // Post drops errors, which only say that the peer is down or the engine closed.
 func (n *network) Post(to int, record []byte) {
 	if header(record).kind() >= kindAsk { // sent by anyone, to a rank that may be doing anything
-		_ = n.engine.Peer(to).Post(wire.NewHead(recordKind, 0), record, nil, xmit.Soon)
+		_ = n.engine.Outbox(to).Post(wire.NewHead(recordKind, 0), record, nil, xmit.ByInjector)
 		return
 	}
-	_ = n.engine.Peer(to).Post(wire.NewHead(recordKind, wire.Quiet), record, nil, xmit.AtOnce)
+	_ = n.engine.Outbox(to).Post(wire.NewHead(recordKind, wire.Quiet), record, nil, xmit.Immediate)
 }
 
 func (n *network) MayWait() error {
@@ -56,6 +56,8 @@ func (n *network) MayWait() error {
 	return n.engine.Ready()
 }
 
+func (n *network) Down(rank int) *errs.PeerError { return n.engine.Down(rank) }
+
 func (n *network) Lost(rank int) { n.engine.Job.Lost(rank) }
 
 func (n *network) Idle() bool {
@@ -63,8 +65,8 @@ func (n *network) Idle() bool {
 	return busy == 0
 }
 
-func (n *network) Mailbox(rank int) *transport.Mailbox { return n.engine.Peer(rank).Mailbox() }
+func (n *network) Mailbox(rank int) *transport.Mailbox { return n.engine.Outbox(rank).Mailbox() }
 
 func (n *network) NewPort(what fmt.Stringer) Port {
-	return &port{network: n, why: poller.Reason{What: "collective", Rank: -1, Detail: what}}
+	return &port{network: n, why: wait.Reason{What: "collective", Rank: -1, Detail: what}}
 }

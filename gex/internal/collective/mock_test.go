@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/transport"
 )
 
@@ -97,6 +98,7 @@ func (n mockNet) Post(to int, record []byte) {
 
 func (mockNet) MayWait() error                 { return nil }
 func (mockNet) Mailbox(int) *transport.Mailbox { return nil }
+func (mockNet) Down(int) *errs.PeerError       { return nil }
 func (mockNet) Lost(int)                       {}
 func (mockNet) Idle() bool                     { return true }
 func (n mockNet) NewPort(fmt.Stringer) Port {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/transport"
 )
 
@@ -16,6 +17,8 @@ type Network interface {
 	MayWait() error
 	// Idle reports whether no handler or other work of the runtime is under way.
 	Idle() bool
+	// Down returns why a rank is gone, or nil. It says so before Node.PeerDown is called.
+	Down(rank int) *errs.PeerError
 	// Lost is told of a rank that a member says is down, before a caller hears it.
 	Lost(rank int)
 	// Mailbox returns that of the link to a rank, or nil if it has none just now.

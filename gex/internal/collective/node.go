@@ -63,7 +63,6 @@ type Node struct {
 	early  map[int][][]byte // records for teams that this rank has not made yet, by the sender's job rank
 	freed  []freedTeam      // oldest first
 	listed map[uint64]int   // how many teams each list of ranks has made
-	gone   map[int]error    // by job rank
 	closed bool
 }
 
@@ -75,7 +74,7 @@ type freedTeam struct{ id, number uint64 }
 func NewNode(net Network, log *slog.Logger, rank, size int) *Node {
 	n := &Node{
 		net: net, log: log, rank: rank, size: size, epoch: time.Now(),
-		early: map[int][][]byte{}, listed: map[uint64]int{}, gone: map[int]error{},
+		early: map[int][][]byte{}, listed: map[uint64]int{},
 	}
 	n.teams.Store(new([]*Team))
 	return n
@@ -178,8 +177,10 @@ func (n *Node) NewTeam(id uint64, name string, members []int) (*Team, error) {
 			return true
 		})
 	}
-	for rank, cause := range n.gone {
-		t.lose(rank, cause, false)
+	for _, rank := range t.members {
+		if down := n.net.Down(rank); down != nil {
+			t.lose(rank, down.Err, false)
+		}
 	}
 	n.mu.Unlock()
 	return t, nil
@@ -242,7 +243,6 @@ func (n *Node) hold(from int, h header) (t *Team, freed *freedTeam, err error) {
 func (n *Node) PeerDown(rank int, cause error, orderly bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.gone[rank] = cause
 	for _, t := range *n.teams.Load() {
 		t.lose(rank, cause, orderly)
 	}

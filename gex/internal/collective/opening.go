@@ -80,7 +80,7 @@ func (t *Team) receiveSummary(from int, h header) error {
 	entered := t.state().number()
 	number := h.number(entered)
 	if h.round() >= len(t.rounds) || t.rounds[h.round()].from != from || number-entered > 1 {
-		return corrupt("a record out of turn")
+		return corrupt("a record out of order")
 	}
 	s := &t.rounds[h.round()].slots[h.kind()-kindOpening][number%2]
 	if s.number.Load() == number {
@@ -126,7 +126,7 @@ func (t *Team) await(s *step) (header, error) {
 	t.peer, t.mailbox = s.job, nil
 	if s.mailbox != nil && t.record.kind() == kindOpening {
 		t.mailbox = s.mailbox
-		s.mailbox.Doze(t.number)
+		s.mailbox.WillSleep(t.number)
 	}
 	for {
 		err := t.port.Wait(t.ctx, t.arrived)

@@ -7,10 +7,11 @@ import (
 
 	"go.uber.org/atomic"
 
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wait"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
@@ -19,9 +20,9 @@ import (
 // port is the Port of an engine.
 type port struct {
 	*network
-	why     poller.Reason
+	why     wait.Reason
 	changed notify.List
-	vigil   poller.Vigil
+	watcher poller.Watcher
 	open    atomic.Int64
 
 	// The transfers since the port was last settled.
@@ -38,7 +39,7 @@ func (p *port) Wait(ctx context.Context, ready func() bool) error {
 }
 
 func (p *port) Watch(m *transport.Mailbox, number uint64) bool {
-	return p.engine.Poller.Watch(&p.vigil, m, number)
+	return p.engine.Poller.Watch(&p.watcher, m, number)
 }
 
 func (p *port) Wake() { p.changed.Wake() }
@@ -94,7 +95,7 @@ func (p *port) Push(to int, ticket uint64, src []byte) {
 	s.Source, s.Size, s.Framer = &s.source, len(src), s
 	p.pushes = append(p.pushes, s)
 	p.open.Inc()
-	p.engine.Peer(to).Start(&s.Transfer, xmit.AtOnce)
+	p.engine.Outbox(to).Start(&s.Transfer, xmit.Immediate)
 }
 
 func (s *push) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
@@ -138,7 +139,7 @@ func (n *network) forget(r *receipt) {
 	delete(n.expected, r.ticket)
 }
 
-func (n *network) takeFragment(from int, h wire.Head, body []byte, size int) (engine.Sink, error) {
+func (n *network) takeFragment(from int, h wire.Head, body []byte, size int) (peer.Sink, error) {
 	if len(body) != 16 {
 		return nil, wire.Malformed(h, "it is cut short")
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -122,10 +123,10 @@ func TestBadCallsLoseNothingElse(t *testing.T) {
 		sendsFail(-1, 0, gex.ErrUnknownRank)
 		wantError(t, rt.Flush(ctx, 2), gex.ErrUnknownRank)
 		sendsFail(1, most+1, gex.ErrTooLarge)
-		wantError(t, gex.Handle(rt, "late", ignore[int]).Send(ctx, 0, 0, nil), gex.ErrInvalid)
-		wantError(t, take.From(rt.Endpoint("late")).Send(ctx, 0, parcel{}, nil), gex.ErrInvalid)
+		wantError(t, gex.Handle(rt, "take", ignore[int]).Send(ctx, 0, 0, nil), gex.ErrInvalid)
+		wantError(t, take.From(rt.Endpoint("\xff")).Send(ctx, 0, parcel{}, nil), gex.ErrInvalid)
 		must(t, take.Multicast(ctx, []int{0, 1}, parcel{Seq: 1}, nil))
-		require.ErrorContains(t, rt.Close(ctx), "register it before Join")
+		require.ErrorContains(t, rt.Close(ctx), "registered twice")
 		require.EqualValues(t, 4, seen.total.Load())
 		allFail(gex.ErrClosed)
 		wantError(t, rt.Join(ctx), gex.ErrClosed)
@@ -146,13 +147,14 @@ func TestBadSettingsAreRefusedWithTheRemedy(t *testing.T) {
 		"power of two":  {Limits: gex.Limits{RingSize: 5000}},
 		`"shm" "unix"`:  {Transport: "pigeon"},
 		`"on" "off"`:    {Checksum: "yes"},
+		"maximum is 1s": {Spin: time.Minute},
 		"Lanes":         {Lanes: -1},
 		"want 0 to 1":   {Rank: 2, Size: 2},
 		"has no secret": {Size: 2, Addr: "127.0.0.1:1"},
 	} {
 		refused(t, cfg, remedy)
 	}
-	for _, variable := range []string{"GEX_TRANSPORT", "GEX_CHECKSUM", "GEX_LANES", "GEX_TLS"} {
+	for _, variable := range []string{"GEX_TRANSPORT", "GEX_CHECKSUM", "GEX_LANES", "GEX_SPIN", "GEX_TLS"} {
 		t.Run(variable, func(t *testing.T) {
 			t.Setenv(variable, "pigeon")
 			refused(t, gex.Config{}, variable)

@@ -1,12 +1,14 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"time"
 
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/xmit"
 )
@@ -15,90 +17,140 @@ import (
 type Delivery struct {
 	Context context.Context
 	From    int
+	flow    *flow
 
-	flow    *Flow
-	handler *Handler
+	// A message with no flags needs none of the rest while it runs, and finds head 0.
 	head    wire.Head
-	id      uint64
+	handler *Handler
+	id      uint64 // 0 if the sender wants no answer
+	timeout time.Duration
 	more    bool   // other messages follow, so that answers can share a write
 	release func() // of a Long payload
-	scratch []byte
 }
 
 // The tag of a Failure record.
 const (
-	Failed  = iota // the handler ran
-	Refused        // it did not
+	failed  = iota // the handler ran
+	refused        // it did not
 )
 
-// unresolved says why a Long message never reached its handler.
-type unresolved struct{ error }
-
-func (u unresolved) Unwrap() error { return u.error }
-
-// unpack takes a message's body apart, and lands a Long payload that came in it.
-// So the endpoint's owner calls it, even for a concurrent handler: later messages
-// must find the payload in place.
-func (d *Delivery) unpack(body []byte) (header, payload []byte, err error) {
-	if d.head.Has(wire.Tracked) {
+// accept takes a message's body apart. If the handler cannot run, it tells whoever should
+// know and returns false. It also lands a Long payload that came in the message. So the
+// endpoint's owner calls it, even for a concurrent handler: later messages must find the
+// payload in place.
+func (d *Delivery) accept(served bool, body []byte) (header, payload []byte, ok bool) {
+	header = body[wire.PrefixLen(d.head, body):]
+	d.id, d.timeout, payload = 0, 0, header[d.handler.headerSpace:]
+	if d.head.Has(wire.HasID) {
 		d.id, body = wire.Word(body, 0), body[8:]
 	}
-	payload = body[d.handler.prefix:]
-	if d.head.Has(wire.Long) {
-		if payload, d.release, err = d.flow.endpoint.d.Resolve(payload); err != nil {
-			err = unresolved{err}
+	if d.head.Has(wire.HasTimeout) {
+		d.timeout = time.Duration(wire.Word(body, 0))
+	}
+	var err error
+	if !served {
+		err = cmp.Or(d.handler.refusal, NoHandler(d.handler.Name, d.From, d.flow.endpoint.d.cfg.Rank))
+		d.fail(refused, err)
+	} else if d.head.Has(wire.Long) {
+		payload, d.release, err = d.flow.endpoint.d.resolve(payload)
+		if err != nil {
+			d.report(refused, err)
 		}
 	}
-	return body, payload, err
+	return header, payload, err == nil
 }
+
+// invoke is the one place where a handler is called.
+func (d *Delivery) invoke(fn Func, header, payload []byte) error { return fn(d, header, payload) }
 
 // conclude tells whoever should know how the handler ended.
 func (d *Delivery) conclude(err error) {
-	if d.release != nil {
-		d.release()
+	d.releasePayload()
+	if err != nil {
+		d.report(failed, err)
+	} else if d.head.Has(wire.HasID) && !d.handler.Replies {
+		d.answer(wire.NewHead(wire.Ack, 0), nil, nil)
+	}
+}
+
+func (d *Delivery) releasePayload() {
+	if release := d.release; release != nil {
 		d.release = nil
-	}
-	switch tracked := d.head.Has(wire.Tracked); {
-	case err == nil && tracked && !d.handler.Replies:
-		d.scratch = wire.AppendWords(d.scratch[:0], d.id)
-		d.answer(wire.NewHead(wire.Ack, 0), nil)
-	case err == nil:
-	case tracked && errors.As(err, new(unresolved)):
-		d.fail(Refused, err)
-	case tracked:
-		d.fail(Failed, err)
-	default:
-		d.handler.Failures.Inc()
-		cfg := &d.flow.endpoint.d.cfg
-		cfg.Report(fmt.Errorf("a message from rank %d: %w", d.From, &errs.RemoteError{Rank: cfg.Rank, Handler: d.handler.Name, Err: err}))
+		release()
 	}
 }
 
-func (d *Delivery) fail(how int, err error) {
+// report gives an error to the sender if that wants an answer, and else to this rank.
+func (d *Delivery) report(how int, err error) {
+	_ = errors.Is(err, errs.ErrPanic) // a nil pointer in err panics here, where that is caught
+	if d.head.Has(wire.HasID) {
+		d.fail(how, err)
+		return
+	}
 	d.handler.Failures.Inc()
-	name := d.handler.Name
-	d.scratch = d.handler.Sentinels.Append(append(append(wire.AppendWords(d.scratch[:0], d.id), byte(len(name))), name...), err)
-	d.answer(wire.NewHead(wire.Failure, wire.Counted).Route(0, how), nil)
+	cfg := &d.flow.endpoint.d.cfg
+	cfg.Report(fmt.Errorf("a message from rank %d: %w", d.From, &errs.RemoteError{Rank: cfg.Rank, Handler: d.handler.Name, Err: err}))
 }
 
-// ReadFailure returns the error in a Failure record from a rank. The handlers no
-// longer change by then.
-func (d *Dispatcher) ReadFailure(from int, name, encoded []byte) *errs.RemoteError {
+// fail sends a Failure record.
+func (d *Delivery) fail(how int, err error) {
+	h := d.handler
+	h.Failures.Inc()
+	d.answer(wire.NewHead(wire.Failure, wire.Counted).WithTag(how), nil, h.Sentinels.Append(wire.AppendText(nil, h.Name), err))
+}
+
+// ParseFailure returns the error in what follows the id of a Failure record from a rank.
+func (d *Dispatcher) ParseFailure(from int, head wire.Head, b []byte) error {
+	name, encoded, _ := wire.CutText(b) // Decode reports a record that is cut short
 	var sentinels errs.Sentinels
-	if i := slices.IndexFunc(d.handlers, func(h *Handler) bool { return h.Name == string(name) }); i >= 0 {
-		sentinels = d.handlers[i].Sentinels
+	if h := d.Handler(name); h != nil {
+		sentinels = h.Sentinels
 	}
-	return &errs.RemoteError{Rank: from, Handler: string(name), Err: sentinels.Decode(encoded)}
+	failure := &errs.RemoteError{Rank: from, Handler: name, Err: sentinels.Decode(encoded)}
+	if head.Tag() == refused {
+		return errs.NotSent(failure)
+	}
+	return failure
 }
 
-// answer sends a record whose body is scratch and then rest.
-func (d *Delivery) answer(h wire.Head, rest []byte) {
-	mode := xmit.Now
+// answer sends a record whose body is the message's id, a header and the rest.
+func (d *Delivery) answer(h wire.Head, header, rest []byte) {
+	mode := xmit.Adaptive
 	if d.more {
-		mode = xmit.Soon
+		mode = xmit.ByInjector
 	}
 	if d.head.Has(wire.Awaited) {
 		h = h.With(wire.Quiet)
 	}
-	_ = d.flow.peer.Post(h, d.scratch, rest, mode) // a dead peer needs none
+	_ = d.flow.outbox.Answer(h, d.id, header, rest, mode) // a dead peer needs none
 }
+
+// Reply answers a call. The bytes are free when it returns.
+func (d *Delivery) Reply(header, payload []byte) error {
+	if limit := d.flow.endpoint.d.cfg.MaxPayload; len(payload) > limit {
+		return errs.TooLarge("the reply", len(payload), limit)
+	}
+	if 8+wire.Pad(len(header))+len(payload) <= wire.MaxControl {
+		d.answer(wire.NewHead(wire.Reply, wire.Counted), header, payload)
+		return nil
+	}
+	whole := gather.List([][]byte{wire.AppendPadding(append([]byte(nil), header...)), payload})
+	r := &largeReply{id: d.id, rest: whole}
+	r.Transfer = xmit.Transfer{Source: &r.rest, Size: whole.Len(), Framer: r}
+	d.flow.outbox.Start(&r.Transfer, xmit.Immediate)
+	r.Keep(whole)
+	return nil
+}
+
+// largeReply is a reply that travels in fragments.
+type largeReply struct {
+	xmit.Transfer
+	id   uint64
+	rest gather.Cursor
+}
+
+func (r *largeReply) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
+	return wire.NewHead(wire.ReplyPart, wire.Counted|wire.Quiet), wire.AppendWords(body, r.id, uint64(r.Size), uint64(offset)), n
+}
+
+func (r *largeReply) Done(int, error) {}

@@ -5,7 +5,6 @@ package dispatch
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -28,47 +27,43 @@ type Config struct {
 
 	// Report takes an error that no caller waits for.
 	Report func(error)
-	// Eased is woken when an endpoint falls idle or a goroutine ends.
-	Eased *notify.List
+	// Progress is woken when an endpoint falls idle or a goroutine ends.
+	Progress *notify.List
 }
 
-// Dispatcher is a rank's handlers. They are registered before Bind, and run after it.
+// Dispatcher is a rank's handlers and endpoints.
 type Dispatcher struct {
-	cfg Config
-	// Resolve turns a Long message's payload into the bytes that it refers to, and
-	// lands them if they came along. They stay valid until release. It is set before Bind.
-	Resolve func(reference []byte) (payload []byte, release func(), err error)
+	cfg     Config
+	resolve ResolveFunc
 
-	mu        sync.Mutex
-	sealed    bool // no more registrations
-	faults    []error
-	handlers  []*Handler
-	endpoints atomic.Pointer[[]*Endpoint] // replaced, never changed; the default one first
+	mu        sync.Mutex // guards the registry, and each endpoint's count of users
+	handlers  map[string]*Handler
+	endpoints atomic.Pointer[[]*Endpoint] // replaced, never changed; the default one is first
+	held      int                         // endpoints that the program has made and not freed
 
-	byID       []*Handler // nil where this rank does not serve
-	profileOf  []int
-	nEndpoints int
-
-	tasks
+	tasks tasks
 }
+
+// A ResolveFunc turns a Long message's payload into the bytes that it refers to, and
+// lands them if they came along. They stay valid until release.
+type ResolveFunc func(reference []byte) (payload []byte, release func(), err error)
 
 // New returns a dispatcher with the default endpoint alone.
 func New(cfg Config) *Dispatcher {
-	d := &Dispatcher{cfg: cfg}
+	d := &Dispatcher{cfg: cfg, handlers: map[string]*Handler{}, held: 1}
 	d.tasks.running = map[uint64]*Handler{}
-	d.endpoints.Store(&[]*Endpoint{newEndpoint(d, "")})
+	first := newEndpoint(d, "")
+	first.held.Store(true)
+	d.endpoints.Store(&[]*Endpoint{first})
 	return d
 }
 
-// Endpoints returns the endpoints, the default one first.
-func (d *Dispatcher) Endpoints() []*Endpoint { return *d.endpoints.Load() }
+// OnLong sets how Long messages find their payloads. It comes before any message.
+func (d *Dispatcher) OnLong(resolve ResolveFunc) { d.resolve = resolve }
 
-// Handlers returns the registered handlers.
-func (d *Dispatcher) Handlers() []*Handler {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Clone(d.handlers)
-}
+// Endpoints returns the endpoints, the default one first. Those that are not Held
+// only refuse messages, or are finishing their last.
+func (d *Dispatcher) Endpoints() []*Endpoint { return *d.endpoints.Load() }
 
 // Current returns the endpoint in whose plain handler or Do the caller is, or nil.
 func (d *Dispatcher) Current() *Endpoint {
@@ -96,9 +91,6 @@ func (d *Dispatcher) Load() (busy, ever uint64) {
 // Stop drops the messages that have not begun to run. Context has ended.
 func (d *Dispatcher) Stop() {
 	for _, e := range d.Endpoints() {
-		e.summoned.Store(true)
+		e.interrupted.Store(true)
 	}
 }
-
-// Owns says whether e is one of d's endpoints.
-func (d *Dispatcher) Owns(e *Endpoint) bool { return e.d == d }

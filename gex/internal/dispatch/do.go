@@ -31,7 +31,7 @@ func (e *Endpoint) Do(ctx context.Context, mayWait bool, f func()) error {
 		defer close(t.done)
 		e.mu.Lock()
 		e.tickets = append(e.tickets, t)
-		e.summoned.Store(true)
+		e.interrupted.Store(true)
 		e.wakeLocked()
 		e.mu.Unlock()
 		select {
@@ -43,7 +43,7 @@ func (e *Endpoint) Do(ctx context.Context, mayWait bool, f func()) error {
 			return fmt.Errorf("waiting for %s to return: %w", e.occupant(), ctx.Err())
 		}
 	}
-	e.turns++
+	e.begun.Add(1)
 	e.current.Store(nil)
 	e.owner.Store(cpu.Goroutine())
 	defer e.owner.Store(0)
@@ -58,15 +58,17 @@ func (e *Endpoint) occupant() string {
 	return "another Do"
 }
 
+// serveTickets lends the endpoint to each Do that waits for it.
 func (e *Endpoint) serveTickets() {
-	if !e.summoned.Load() {
+	if !e.interrupted.Load() {
 		return
 	}
 	e.mu.Lock()
 	tickets := e.tickets
 	e.tickets = nil
-	if e.summoned.Store(false); e.d.cfg.Context.Err() != nil {
-		e.summoned.Store(true) // Stop's summons stands
+	e.interrupted.Store(false)
+	if e.d.cfg.Context.Err() != nil {
+		e.interrupted.Store(true) // Stop may have set it just now, and it must stay set
 	}
 	e.mu.Unlock()
 	owner, current := e.owner.Load(), e.current.Load()

@@ -8,22 +8,19 @@ import (
 
 	"go.uber.org/atomic"
 
-	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/cpu"
-	"github.com/activemsg/activemsg/internal/fifo"
-	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
 )
 
-// An endpoint's state. Whoever takes it out of idle owns the endpoint.
+// An endpoint's state. Whoever takes it out of idle is the endpoint's owner.
 const (
 	idle       uint32 = iota
 	running           // with an empty inbox
 	backlogged        // set under mu; the owner must look at the inbox before it lets go
 )
 
-// quickRun: an endpoint whose backlog ran faster than this is no longer slow.
+// An endpoint whose backlog ran in less than quickRun is no longer slow.
 const quickRun = 100 * time.Microsecond
 
 // Endpoint runs its plain handlers one at a time. When it is idle, the poller
@@ -31,92 +28,94 @@ const quickRun = 100 * time.Microsecond
 // messages are copied to its inbox, which a goroutine of its own drains. So the
 // reader never waits for an endpoint, and credit bounds the inbox.
 type Endpoint struct {
-	Name  string
-	ID    int
-	Fault error // why it cannot be used
+	Name string
 	// Overflow is what its handlers have sent without credit.
 	Overflow xmit.Overflow
 
-	d        *Dispatcher
-	labels   context.Context
-	drainer  func() // drain, bound once
-	state    atomic.Uint32
-	owner    cpu.Word                // the goroutine, while it runs the program's code
-	current  atomic.Pointer[Handler] // the last to have run; nil for Do
-	slow     atomic.Bool             // its handlers run long, so the poller leaves them alone
-	summoned atomic.Bool             // the owner has a duty before the next message
+	d       *Dispatcher
+	labels  context.Context
+	drainer func() // drain, bound once
 
-	// The owner's. They outlive a handler's panic or Goexit.
-	work     []batch
-	next     int
-	lone     lone
+	fault           error       // why it could not be made
+	held            atomic.Bool // the program has made it, and not freed it
+	handlers, flows int         // that lead to it, under the dispatcher's mu
+
+	state       atomic.Uint32
+	owner       cpu.Word             // the goroutine, while it runs the program's code
+	current     cpu.Pointer[Handler] // the last to have run; nil for Do
+	begun       cpu.Word             // counts messages and calls of Do
+	slow        atomic.Bool          // its handlers run long, so the poller leaves them alone
+	interrupted atomic.Bool          // the owner must call pause before the next message
+
+	// Only the owner uses these. They outlive a handler's panic or Goexit.
+	work     queue
+	next     position // in work, of the first message that has not begun
 	delivery Delivery
 	stuckAt  int64 // the size at which the overflow last stopped draining
 	inVain   uint  // waits in a row in which it did not
-	turns    uint  // calls of Do and repayments of credit, for Position
 
 	mu      sync.Mutex
-	inbox   fifo.Queue[batch]
+	inbox   queue
 	tickets []*ticket
 	large   budget
 
-	credit sync.Mutex // orders the credits that say Hold with those that lift it
-	held   []*Flow
-}
-
-// batch is messages from one flow to one handler, all with the same flags.
-type batch struct {
-	flow    *Flow
-	handler *Handler
-	records []byte
-	taken   int              // the records before it have begun to run
-	buffer  *bytepool.Buffer // holds them, unless the poller's does
-	// If large is not 0, it is the head of the one message, records is its body,
-	// or nil if it was cancelled, and size is that of its payload.
-	large wire.Head
-	size  int
+	credit  sync.Mutex // orders the credits that say to hold with those that lift it
+	holding []*flow
 }
 
 func newEndpoint(d *Dispatcher, name string) *Endpoint {
 	e := &Endpoint{Name: name, d: d}
 	e.labels = pprof.WithLabels(poller.Role(d.cfg.Context, "endpoint"), pprof.Labels("gex.endpoint", name))
-	e.drainer, e.delivery.Context, e.lone.Endpoint = e.drain, d.cfg.Context, e
+	e.drainer, e.delivery.Context = e.drain, d.cfg.Context
 	e.Overflow.Cap = int64(d.cfg.OverflowLimit)
 	e.Overflow.HighMark = min(e.Overflow.Cap/4, int64(d.cfg.Window))
 	e.Overflow.Drained = e.liftHolds
 	return e
 }
 
+// Held says whether the program has made the endpoint, and not freed it.
+func (e *Endpoint) Held() bool { return e.held.Load() }
+
 // Running returns whether a plain handler or Do runs now, and if a handler, which.
 func (e *Endpoint) Running() (h *Handler, running bool) { return e.current.Load(), e.owner.Load() != 0 }
 
-// claim says whether the turn's poller will run e's next messages itself.
-func (e *Endpoint) claim(t *poller.Turn) bool {
-	if t.Work != nil {
-		claimed, _ := t.Work.(*Endpoint)
-		return claimed == e
+// Begun returns how many messages and calls of Do the endpoint has begun.
+func (e *Endpoint) Begun() uint64 { return e.begun.Load() }
+
+// Backlog returns the bytes of the messages in the inbox.
+func (e *Endpoint) Backlog() (bytes int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, b := range e.inbox.batches {
+		bytes += len(b.records)
 	}
-	if e.take(t) {
-		t.Work = e
-	}
-	return t.Work != nil
+	return bytes
 }
 
-// take makes the turn's poller the owner, if it may be. The turn has no Work yet.
-func (e *Endpoint) take(t *poller.Turn) bool {
-	return t.MayRun && !e.slow.Load() && e.state.CompareAndSwap(idle, running)
+// claim says whether the poller of this pass will run e's next messages itself.
+func (e *Endpoint) claim(pass *poller.Pass) bool {
+	if pass.Work != nil {
+		claimed, _ := pass.Work.(*Endpoint)
+		return claimed == e
+	}
+	claimed := pass.MayRun && !e.slow.Load() && e.state.CompareAndSwap(idle, running)
+	if claimed {
+		pass.Work = e
+	}
+	return claimed
 }
 
 // wakeLocked makes sure that an owner looks at the inbox.
 func (e *Endpoint) wakeLocked() {
-	if e.state.Swap(backlogged) == idle {
+	was := e.state.Swap(backlogged)
+	if was == idle {
 		go e.drainer()
 	}
 }
 
 // Run implements poller.Work.
-func (e *Endpoint) Run() {
-	for !e.runWork() {
+func (e *Endpoint) Run(goroutine uint64) {
+	for !e.runWork(goroutine) {
 	}
 	e.letGo()
 }
@@ -124,9 +123,11 @@ func (e *Endpoint) Run() {
 // Overdue implements poller.Work.
 func (e *Endpoint) Overdue() { e.slow.Store(true) }
 
+// letGo ends the caller's ownership. If something has come meanwhile, the endpoint's
+// own goroutine takes over.
 func (e *Endpoint) letGo() {
 	if e.state.CompareAndSwap(running, idle) {
-		e.d.cfg.Eased.Wake()
+		e.d.cfg.Progress.Wake()
 	} else {
 		go e.drainer()
 	}
@@ -136,56 +137,34 @@ func (e *Endpoint) letGo() {
 func (e *Endpoint) drain() {
 	pprof.SetGoroutineLabels(e.labels)
 	for {
-		if len(e.work) > 0 {
+		if len(e.work.batches) > 0 {
 			start := e.d.cfg.Clock.Now()
-			for !e.runWork() {
+			for !e.runWork(cpu.Goroutine()) {
 			}
 			e.slow.Store(e.d.cfg.Clock.Now()-start > quickRun)
 		}
 		e.serveTickets()
-		e.mu.Lock()
-		if e.inbox.Len() == 0 && len(e.tickets) == 0 {
-			e.state.Store(idle)
-			e.mu.Unlock()
-			e.d.cfg.Eased.Wake()
+		if !e.takeInbox() {
+			e.d.cfg.Progress.Wake()
 			return
 		}
-		for e.inbox.Len() > 0 && len(e.work) < 64 {
-			b := e.inbox.Pop()
-			if b.large == 0 {
-				b.flow.backlog -= len(b.records)
-			}
-			e.work = append(e.work, b)
-		}
-		e.mu.Unlock()
 	}
 }
 
-// runWork runs the work, and returns false if a panic cut it short.
-func (e *Endpoint) runWork() (returned bool) {
-	e.owner.Store(cpu.Goroutine())
-	defer func() {
-		if e.owner.Store(0); !returned {
-			survive(e, recover())
-		}
-	}()
-	for ; e.next < len(e.work); e.next++ {
-		b := &e.work[e.next]
-		e.runBatch(b)
-		if b.buffer != nil {
-			b.buffer.Free()
-			b.buffer = nil
+// takeInbox makes the inbox the owner's work. If there is nothing to do, it leaves
+// the endpoint idle and returns false.
+func (e *Endpoint) takeInbox() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.inbox.batches) == 0 && len(e.tickets) == 0 {
+		e.state.Store(idle)
+		return false
+	}
+	e.work, e.inbox = e.inbox, e.work
+	for _, b := range e.work.batches {
+		if b.large == 0 {
+			b.flow.backlog -= len(b.records)
 		}
 	}
-	e.work, e.next = e.work[:0], 0
 	return true
-}
-
-// survive follows a handler that did not return, with what recover gave.
-func survive[V comparable](e *Endpoint, recovered V) {
-	e.delivery.conclude(poller.Mishap(recovered))
-	var none V
-	if recovered == none { // Goexit: another goroutine takes over, with this one's buffer
-		go e.drainer()
-	}
 }

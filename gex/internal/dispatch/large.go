@@ -9,55 +9,62 @@ import (
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/poller"
-	"github.com/activemsg/activemsg/xmit"
 )
 
 // assembly is the large message that a flow is receiving. A pair sends nothing
 // else meanwhile, and its parts come in order.
 type assembly struct {
-	head    wire.Head // 0 if there is none
-	handler *Handler
-	prefix  []byte // the id and header
-	size    int
-	buffer  *bytepool.Buffer // made for the first part
-	rest    gather.Cursor
+	opened *route // nil if there is none
+	start  []byte // the head, the prefix and the header
+	size   int
+	buffer *bytepool.Buffer // made for the first part
+	rest   gather.Cursor
 
 	asked   uint64        // oversize messages so far
 	granted atomic.Uint64 // the last of them to be let in
 	waiting atomic.Int64  // the cost of large messages that have not run
 }
 
-func (a *assembly) open() bool { return a.head != 0 }
+func (a *assembly) assembling() bool { return a.opened != nil }
 
-// budget lets in an endpoint's oversize messages, first come first served: as
-// many as fit, and one always does.
+// budget lets in an endpoint's oversize messages, which are those larger than the
+// window, first come first served: as many as fit, and one always does.
 type budget struct {
 	used    int
 	waiting []request
 }
 
 type request struct {
-	flow   *Flow
+	flow   *flow
 	size   int
 	number uint64
 }
 
-// Open takes an Open record for h, whose size follows prefix bytes of its body.
-func (f *Flow) Open(head wire.Head, h *Handler, prefix int, body []byte) error {
-	e, cfg := f.endpoint, &f.endpoint.d.cfg
-	if f.open() || len(body) != prefix+8 {
-		return wire.Malformed(head, "it is cut short, or interrupts a large message")
+// Open takes an Open record.
+func (in *Inbound) Open(h wire.Head, body []byte) error {
+	r := in.route(h.Tag())
+	start, err := in.check(r, h, body)
+	if err != nil {
+		return err
 	}
-	size := wire.Word(body[prefix:], 0)
+	// The size is the last word. Only a stand-in does not know where the header ends.
+	f, cfg, end := r.flow, &in.d.cfg, len(body)-8
+	if end < start || end > start && r.handler.Endpoint != nil {
+		return wire.Malformed(h, "its length does not suit its header")
+	}
+	size := wire.Word(body[end:], 0)
 	if size == 0 || size > uint64(cfg.MaxPayload) {
-		return wire.Malformed(head, "its size is beyond the limit")
+		return wire.Malformed(h, "its size is beyond the limit")
 	}
-	if cost := wire.LargeCost(int(size), cfg.Window); f.waiting.Add(cost)-cost >= int64(cfg.Window) {
-		return wire.Malformed(head, "it was sent without credit")
+	if f.waiting.Load() >= int64(cfg.Window) {
+		return wire.Malformed(h, "it was sent without credit")
 	}
-	f.head, f.handler, f.prefix, f.size = head, h, append(f.prefix[:0], body[:prefix]...), int(size)
+	f.waiting.Add(wire.LargeCost(int(size), cfg.Window))
+	f.opened, f.size = r, int(size)
+	f.start = append(wire.AppendWords(f.start[:0], uint64(h.WithLen(0))), body[:end]...)
 	if f.size > cfg.Window {
 		f.asked++
+		e := f.endpoint
 		e.mu.Lock()
 		e.large.waiting = append(e.large.waiting, request{f, f.size, f.asked})
 		e.grantAndUnlock()
@@ -65,73 +72,85 @@ func (f *Flow) Open(head wire.Head, h *Handler, prefix int, body []byte) error {
 	return nil
 }
 
-// Part returns where the n raw bytes of a Part record go.
-func (f *Flow) Part(head wire.Head, n int) (*gather.Cursor, error) {
-	if !f.open() || f.size > f.endpoint.d.cfg.Window && f.granted.Load() != f.asked {
-		return nil, wire.Malformed(head, "no message is open and granted")
+// Part returns where the n raw bytes of a Part record go. Landed follows the last of them.
+func (in *Inbound) Part(h wire.Head, n int) (*gather.Cursor, error) {
+	r := in.route(h.Tag())
+	if r.flow == nil || r != r.flow.opened || r.flow.size > in.d.cfg.Window && r.flow.granted.Load() != r.flow.asked {
+		return nil, wire.Malformed(h, "no message is open and granted")
 	}
+	f := r.flow
 	if f.buffer == nil {
-		f.buffer = f.endpoint.d.cfg.Buffers.Get(len(f.prefix) + f.size)
-		f.rest = gather.Slice(f.buffer.Bytes[copy(f.buffer.Bytes, f.prefix):])
+		f.buffer = in.d.cfg.Buffers.Get(len(f.start) + f.size)
+		f.rest = gather.Slice(f.buffer.Bytes[copy(f.buffer.Bytes, f.start):])
 	}
 	if n > f.rest.Len() {
-		return nil, wire.Malformed(head, "it overruns its message")
+		return nil, wire.Malformed(h, "it overruns its message")
 	}
 	return &f.rest, nil
 }
 
-// Landed follows the last byte of each part. It says whether the message is whole.
-func (f *Flow) Landed(t *poller.Turn) (size int, whole bool) {
-	if f.rest.Len() > 0 {
-		return 0, false
+// Landed delivers the message that the Part record h belongs to, if it is now whole.
+func (in *Inbound) Landed(pass *poller.Pass, h wire.Head) {
+	if r := in.route(h.Tag()); r.flow.rest.Len() == 0 {
+		r.handler.count(r.flow.size)
+		in.count(pass, 1, r.flow.size)
+		r.flow.finish(pass, slices.Clip(r.flow.buffer.Bytes))
 	}
-	f.finish(t, slices.Clip(f.buffer.Bytes))
-	return f.size, true
 }
 
-// Drop forgets the open message, if there is one: its sender cancelled it, or died.
-func (f *Flow) Drop() bool {
-	if !f.open() {
-		return false
+// Drop takes a Drop record.
+func (in *Inbound) Drop(h wire.Head) error {
+	r := in.route(h.Tag())
+	if r.flow == nil || r != r.flow.opened {
+		return wire.Malformed(h, "no message is open")
+	}
+	r.flow.drop()
+	return nil
+}
+
+// drop forgets the open message, if there is one: its sender cancelled it, or died.
+func (f *flow) drop() {
+	if !f.assembling() {
+		return
 	}
 	e := f.endpoint
 	e.mu.Lock()
 	if i := slices.IndexFunc(e.large.waiting, func(r request) bool { return r.flow == f }); i >= 0 {
 		e.large.waiting = slices.Delete(e.large.waiting, i, i+1)
-		e.large.used += f.size // as if granted, for retire
+		e.large.used += f.size // as if granted, for retireLarge
 	}
 	e.mu.Unlock()
-	f.finish(&poller.Turn{}, nil)
-	return true
+	f.finish(&poller.Pass{}, nil)
 }
 
-// finish queues the message even if it has no body, since the endpoint's owner
+// finish queues the message even if it has no record, since the endpoint's owner
 // returns its credit and its budget.
-func (f *Flow) finish(t *poller.Turn, body []byte) {
-	e, b := f.endpoint, batch{flow: f, handler: f.handler, records: body, buffer: f.buffer, large: f.head, size: f.size}
-	f.head, f.buffer, f.rest = 0, nil, gather.Cursor{}
-	if e.claim(t) {
-		e.work = append(e.work, b)
-		return
+func (f *flow) finish(pass *poller.Pass, record []byte) {
+	e, to := f.endpoint, &f.endpoint.work
+	if !e.claim(pass) {
+		to = &e.inbox
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.wakeLocked()
 	}
-	e.mu.Lock()
-	e.inbox.Push(b)
-	e.wakeLocked()
-	e.mu.Unlock()
+	to.batches = append(to.batches, batch{records: record, buffer: f.buffer, flow: f, large: f.size})
+	if record != nil {
+		to.handlers = append(to.handlers, f.opened.handler)
+	}
+	f.opened, f.buffer, f.rest = nil, nil, gather.Cursor{}
 }
 
-// retire gives back what a large message held.
-func (e *Endpoint) retire(b *batch) {
-	b.buffer.Free()
-	b.buffer = nil
-	if b.size > e.d.cfg.Window {
+// retireLarge gives back the budget and the credit of a large message.
+func (f *flow) retireLarge(size int) {
+	e := f.endpoint
+	if size > e.d.cfg.Window {
 		e.mu.Lock()
-		e.large.used -= b.size
+		e.large.used -= size
 		e.grantAndUnlock()
 	}
-	cost := wire.LargeCost(b.size, e.d.cfg.Window)
-	b.flow.waiting.Sub(cost)
-	b.flow.settle(cost)
+	cost := wire.LargeCost(size, e.d.cfg.Window)
+	f.waiting.Sub(cost)
+	f.owed += cost
 }
 
 func (e *Endpoint) grantAndUnlock() {
@@ -144,6 +163,6 @@ func (e *Endpoint) grantAndUnlock() {
 	}
 	e.mu.Unlock()
 	for _, r := range granted {
-		r.flow.post(wire.Grant, 0, r.number, xmit.Now)
+		r.flow.post(wire.NewHead(wire.Grant, 0), r.number)
 	}
 }

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"unicode/utf8"
 
@@ -12,15 +13,19 @@ import (
 	"github.com/activemsg/activemsg/internal/wire"
 )
 
-// Limits of the wire format.
+// The limits of one rank.
 const (
 	MaxHeader    = 256
 	maxHandlers  = 1 << 16
 	maxEndpoints = 1 << 8
-	maxName      = 255
+	MaxName      = 255
 )
 
-// Handler is a registered handler.
+// A Func runs the program's handler for a message. header may go on into the payload.
+// If the handler Replies, it calls d.Reply or returns an error.
+type Func func(d *Delivery, header, payload []byte) error
+
+// Handler is a registered handler. Its exported fields do not change after Register.
 type Handler struct {
 	Name       string
 	Layout     string // of its header, and of its reply and sentinels if it has any
@@ -29,97 +34,171 @@ type Handler struct {
 	Concurrent bool
 	Endpoint   *Endpoint
 	Sentinels  errs.Sentinels
-	// Invoke runs it. If it Replies, Invoke calls d.Reply or returns an error.
-	// Without Invoke, this rank only sends to the handler.
-	Invoke func(d *Delivery, header, payload []byte) error
 
-	// What the job agreed on, set by Bind.
-	ID, Target int    // Target is the endpoint's number
-	Timed      bool   // a time budget follows the header
-	servedBy   []bool // by profile
-	prefix     int    // the header's size on the wire
+	fn          atomic.Pointer[Func] // nil if this rank does not serve it, or no longer does
+	headerSpace int                  // HeaderSize, padded as on the wire
+	refusal     error                // set only in a stand-in for a handler that this rank lacks
 
-	Messages, Bytes cpu.Word // the reader's
+	Messages, Bytes cpu.Word // written by the reader
 	Failures        atomic.Uint64
+	Time            atomic.Duration // kept by the watchdog
 }
 
-// Register adds a handler, unless fault or something else is wrong with it.
-// Profile reports that again.
-func (d *Dispatcher) Register(h *Handler, fault error) error {
+// Serves says whether messages to h run here.
+func (h *Handler) Serves() bool { return h.fn.Load() != nil }
+
+// Register adds a handler. With a nil fn, this rank only sends to it.
+func (d *Dispatcher) Register(h *Handler, fn Func) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch {
-	case fault != nil:
-	case !d.Owns(h.Endpoint):
-		fault = fmt.Errorf("%w: its endpoint belongs to another runtime", errs.ErrInvalid)
+	switch err := d.CheckEndpoint(h.Endpoint); {
+	case err != nil:
+		return err
 	case h.HeaderSize > MaxHeader:
-		fault = fmt.Errorf("%w: its header has %d bytes and the limit is %d: move the rest to the payload", errs.ErrInvalid, h.HeaderSize, MaxHeader)
-	case slices.ContainsFunc(d.handlers, func(other *Handler) bool { return other.Name == h.Name }):
-		fault = fmt.Errorf("%w: the name is registered twice: give each handler its own", errs.ErrInvalid)
-	default:
-		fault = d.checkName(h.Name)
+		return fmt.Errorf("%w: its header has %d bytes and the limit is %d: move the rest to the payload", errs.ErrInvalid, h.HeaderSize, MaxHeader)
+	case d.handlers[h.Name] != nil:
+		return fmt.Errorf("%w: the name is registered twice: give each handler its own", errs.ErrInvalid)
+	case !validName(h.Name):
+		return errName
+	case len(d.handlers) == maxHandlers:
+		return fmt.Errorf("%w: this rank has %d handlers, which is the limit: free some", errs.ErrInvalid, maxHandlers)
 	}
-	if fault != nil {
-		return d.refuse(fmt.Errorf("handler %q: %w", h.Name, fault))
+	if fn != nil {
+		h.fn.Store(&fn)
 	}
-	d.handlers = append(d.handlers, h)
+	h.Layout, h.headerSpace = clip(h.Layout), wire.Pad(h.HeaderSize)
+	h.Endpoint.handlers++
+	d.handlers[h.Name] = h
 	return nil
 }
 
-// Endpoint returns the endpoint of that name, and makes it if need be.
-func (d *Dispatcher) Endpoint(name string) *Endpoint {
+// Free removes a registered handler. Its messages that have not begun are refused.
+func (d *Dispatcher) Free(h *Handler) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	h.fn.Store(nil)
+	h.Endpoint.handlers--
+	delete(d.handlers, h.Name)
+}
+
+// Handler returns the handler of that name, or nil.
+func (d *Dispatcher) Handler(name string) *Handler {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.handlers[name]
+}
+
+// Handlers returns the registered handlers, in no order.
+func (d *Dispatcher) Handlers() []*Handler {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Values(d.handlers))
+}
+
+var errName = fmt.Errorf("%w: a name is 1 to %d bytes of UTF-8", errs.ErrInvalid, MaxName)
+
+func validName(name string) bool { return name != "" && len(name) <= MaxName && utf8.ValidString(name) }
+
+// Endpoint returns the endpoint of that name, and makes it if need be. If it
+// cannot, it also returns why, and every use of that endpoint fails so.
+func (d *Dispatcher) Endpoint(name string) (*Endpoint, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var fault error
+	switch e := d.findLocked(name); {
+	case e != nil && e.Held():
+		return e, nil
+	case !validName(name):
+		fault = errName
+	case d.held == maxEndpoints:
+		fault = fmt.Errorf("%w: this rank has %d endpoints, which is the limit: free some", errs.ErrInvalid, maxEndpoints)
+	default:
+		e = d.ensureLocked(name)
+		e.held.Store(true)
+		d.held++
+		return e, nil
+	}
+	e := newEndpoint(d, name)
+	e.fault = fmt.Errorf("endpoint %q: %w", name, fault)
+	return e, e.fault
+}
+
+// CheckEndpoint says why the program cannot use e with this dispatcher, if it cannot.
+func (d *Dispatcher) CheckEndpoint(e *Endpoint) error {
+	if e.d != d {
+		return fmt.Errorf("%w: endpoint %q belongs to another runtime", errs.ErrInvalid, e.Name)
+	}
+	return e.Err()
+}
+
+// Err says why the program cannot use e, if it cannot.
+func (e *Endpoint) Err() error {
+	if e.fault == nil && !e.Held() {
+		return fmt.Errorf("%w: endpoint %q has been freed", errs.ErrInvalid, e.Name)
+	}
+	return e.fault
+}
+
+// FreeEndpoint ends the program's use of an endpoint that has no handlers.
+func (d *Dispatcher) FreeEndpoint(e *Endpoint) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch err := d.CheckEndpoint(e); {
+	case err != nil:
+		return err
+	case e.Name == "":
+		return fmt.Errorf("%w: the default endpoint lasts until Close", errs.ErrInvalid)
+	case e.handlers > 0:
+		return fmt.Errorf("%w: endpoint %q still has %d handlers: free them first", errs.ErrInvalid, e.Name, e.handlers)
+	}
+	e.held.Store(false)
+	d.held--
+	d.sweepLocked()
+	return nil
+}
+
+// newFlow returns the flow of a peer's pair to the endpoint of that name. If the
+// program has none, one is made all the same, so that a single owner refuses the
+// messages in their order and returns their credit.
+func (d *Dispatcher) newFlow(in *Inbound, pair uint64, endpoint string) *flow {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	e := d.ensureLocked(endpoint)
+	e.flows++
+	return &flow{outbox: in.outbox, endpoint: e, rank: in.outbox.Rank, pair: pair, quantum: int64(d.cfg.Window / 4)}
+}
+
+func (d *Dispatcher) endFlow(f *flow) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f.endpoint.flows--
+	d.sweepLocked()
+}
+
+func (d *Dispatcher) findLocked(name string) *Endpoint {
 	all := d.Endpoints()
 	if i := slices.IndexFunc(all, func(e *Endpoint) bool { return e.Name == name }); i >= 0 {
 		return all[i]
 	}
-	e := newEndpoint(d, name)
-	if err := d.checkName(name); err != nil {
-		e.Fault = d.refuse(fmt.Errorf("endpoint %q: %w", name, err))
-	}
-	all = append(slices.Clone(all), e)
-	d.endpoints.Store(&all)
-	return e
-}
-
-func (d *Dispatcher) checkName(name string) error {
-	if d.sealed {
-		return fmt.Errorf("%w: it comes too late: register it before Join", errs.ErrInvalid)
-	}
-	if name == "" || len(name) > maxName || !utf8.ValidString(name) {
-		return fmt.Errorf("%w: a name is 1 to %d bytes of UTF-8", errs.ErrInvalid, maxName)
-	}
 	return nil
 }
 
-func (d *Dispatcher) refuse(err error) error {
-	if d.sealed {
-		d.cfg.Report(err)
-	} else {
-		d.faults = append(d.faults, err)
+func (d *Dispatcher) ensureLocked(name string) *Endpoint {
+	e := d.findLocked(name)
+	if e == nil {
+		e = newEndpoint(d, name)
+		all := append(slices.Clone(d.Endpoints()), e)
+		d.endpoints.Store(&all)
 	}
-	return err
+	return e
 }
 
-// Serves says whether a rank runs h.
-func (d *Dispatcher) Serves(rank int, h *Handler) bool { return h.servedBy[d.profileOf[rank]] }
-
-// Lookup checks the route of a message from a peer. It returns the handler, and
-// the length of what comes before the payload in the record's body.
-func (d *Dispatcher) Lookup(h wire.Head) (handler *Handler, prefix int, _ error) {
-	if h.Tag() >= len(d.byID) || d.byID[h.Tag()] == nil || h.Source() >= d.nEndpoints {
-		return nil, 0, wire.Malformed(h, "no such handler or endpoint")
+// sweepLocked forgets the endpoints that nothing can reach any more. One that is
+// still busy is left for the next sweep, since quiescence must see it.
+func (d *Dispatcher) sweepLocked() {
+	unused := func(e *Endpoint) bool { return !e.Held() && e.flows == 0 && e.state.Load() == idle }
+	if all := d.Endpoints(); slices.ContainsFunc(all, unused) {
+		all = slices.DeleteFunc(slices.Clone(all), unused)
+		d.endpoints.Store(&all)
 	}
-	handler = d.byID[h.Tag()]
-	if h.Has(wire.Bulk|wire.Counted) || handler.Replies && !h.Has(wire.Tracked) || h.Has(wire.Long) && d.Resolve == nil {
-		return nil, 0, wire.Malformed(h, "its flags do not suit its handler")
-	}
-	if h.Has(wire.Tracked) {
-		return handler, handler.prefix + 8, nil
-	}
-	return handler, handler.prefix, nil
 }
-
-// HasEndpoints says whether two numbers from a peer name endpoints.
-func (d *Dispatcher) HasEndpoints(a, b int) bool { return max(a, b) < d.nEndpoints }

@@ -3,81 +3,161 @@ package dispatch
 import (
 	"time"
 
+	"github.com/activemsg/activemsg/internal/bytepool"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/race"
 	"github.com/activemsg/activemsg/internal/wire"
 )
+
+// queue is messages in the order in which they will run.
+type queue struct {
+	batches []batch
+	// handlers has one for each message, so that a message keeps its meaning when its
+	// tag is bound anew.
+	handlers []*Handler
+}
+
+// batch is consecutive Message records of one pair, for any of its handlers.
+type batch struct {
+	records []byte
+	flow    *flow
+	buffer  *bytepool.Buffer // holds the records, unless the poller's does
+	// large, unless it is 0, is the payload's size of the one message, which came in
+	// fragments. Its head then has no length, and records is nil if it was cancelled.
+	large int
+}
+
+// position is a place in a queue.
+type position struct {
+	batch, offset int
+	message       int // among all the batches
+	batchStart    int // the number of the batch's first message
+}
+
+// add adds records that lie in the poller's buffer. It fills the batch in place, since
+// copying a fresh struct stalls the processor; retire has cleared the other fields.
+func (q *queue) add(f *flow, records []byte) {
+	n := len(q.batches)
+	if n < cap(q.batches) {
+		q.batches = q.batches[:n+1]
+	} else {
+		q.batches = append(q.batches, batch{})
+	}
+	q.batches[n].flow, q.batches[n].records = f, records
+}
+
+func (q *queue) clear() { q.batches, q.handlers = q.batches[:0], q.handlers[:0] }
+
+// runWork runs the owner's work, and returns false if a panic cut it short. Each
+// message is taken off the work before it runs, so the next call goes on behind it.
+func (e *Endpoint) runWork(goroutine uint64) (returned bool) {
+	e.owner.Store(goroutine)
+	defer func() {
+		e.owner.Store(0)
+		if !returned {
+			survive(e, recover())
+		}
+	}()
+	for next := &e.next; next.batch < len(e.work.batches); {
+		b := &e.work.batches[next.batch]
+		e.delivery.flow, e.delivery.From = b.flow, b.flow.rank
+		e.runBatch(b)
+		b.retire(next.message - next.batchStart)
+		next.batch, next.offset, next.batchStart = next.batch+1, 0, next.message
+	}
+	e.work.clear()
+	e.next = position{}
+	return true
+}
+
+// runBatch runs the messages of b, from e.next on.
+func (e *Endpoint) runBatch(b *batch) {
+	for e.next.offset < len(b.records) {
+		if e.mustPause() && !e.pause() {
+			return
+		}
+		h, at := e.work.handlers[e.next.message], e.next.offset
+		head := wire.HeadAt(b.records, at)
+		end := at + wire.HeadSize + head.Len()
+		body := b.records[at+wire.HeadSize : end : end]
+		e.next.offset = wire.Pad(end)
+		e.next.message++
+		e.current.Store(h)
+		e.begun.Add(1)
+		fn := h.fn.Load()
+		if head.Form() != uint32(wire.Message) || fn == nil || h.Concurrent {
+			e.runSpecial(b, h, fn, head, body)
+		} else if err := e.delivery.invoke(*fn, body, body[h.headerSpace:]); err != nil {
+			e.conclude(err)
+		}
+		race.Scramble(body)
+	}
+}
+
+// runSpecial runs a message that needs more than a call: it has a prefix, came in
+// fragments, gets a goroutine, or is refused.
+func (e *Endpoint) runSpecial(b *batch, h *Handler, fn *Func, head wire.Head, body []byte) {
+	if b.large != 0 {
+		body, e.next.offset = b.records[wire.HeadSize:], len(b.records)
+	}
+	d := &e.delivery
+	d.handler, d.head = h, head
+	d.more = e.next.message < len(e.work.handlers) || e.state.Load() == backlogged
+	header, payload, accepted := d.accept(fn != nil, body)
+	switch {
+	case !accepted:
+	case h.Concurrent:
+		e.spawn(*fn, header, payload, b)
+	default:
+		d.conclude(d.invoke(*fn, header, payload))
+	}
+	d.head = 0
+}
+
+// conclude ends the plain message that began last, which has failed.
+func (e *Endpoint) conclude(err error) {
+	d := &e.delivery
+	d.handler = e.current.Load()
+	d.conclude(err)
+	d.head = 0
+}
+
+// survive follows a handler that did not return, with what recover gave.
+func survive[V comparable](e *Endpoint, recovered V) {
+	e.conclude(errs.Panicked(recovered))
+	var none V
+	if recovered == none { // after Goexit another goroutine takes over, with this one's buffer
+		go e.drainer()
+	}
+}
+
+// retire gives back the credit and the memory of a batch that had so many messages.
+func (b *batch) retire(messages int) {
+	f := b.flow
+	if b.large == 0 {
+		f.owed += int64(len(b.records) + messages*wire.MessageOverhead)
+	}
+	if b.buffer != nil || b.large != 0 {
+		b.buffer.Free()
+		if b.large != 0 {
+			f.retireLarge(b.large)
+		}
+		*b = batch{}
+	}
+	if f.owed >= f.quantum {
+		f.repay()
+	}
+}
 
 // patience is how long an endpoint waits at a limit that does not ease. Waiting
 // slows the senders down, which is all that ordinary load needs; giving up turns
 // what would be a deadlock into errors.
 const patience = time.Second
 
-// runBatch runs b's messages. It takes each off b first, so that it can be
-// called again after a panic.
-func (e *Endpoint) runBatch(b *batch) {
-	d, h := &e.delivery, b.handler
-	e.address(b.flow, h)
-	d.more = e.next+1 < len(e.work) || e.state.Load() == backlogged
-	if b.large != 0 {
-		e.runLarge(b)
-		return
-	}
-	d.head = wire.ReadHead(b.records)
-	simple, last := !d.head.Has(wire.Tracked|wire.Long) && !h.Concurrent, !d.more
-	for flow := b.flow; ; {
-		flow.settle(0)
-		if b.taken == len(b.records) || e.hasDuties() && !e.pause() {
-			return
-		}
-		head, body := wire.Split(b.records, b.taken)
-		b.taken += head.Size()
-		flow.owed += int64(head.Size() + wire.MessageOverhead)
-		if !simple {
-			d.more = !last || b.taken < len(b.records)
-			e.runOne(body, nil)
-		} else if err := h.Invoke(d, body, body[h.prefix:]); err != nil {
-			d.conclude(err)
-		}
-		race.Scramble(body)
-	}
-}
+func (e *Endpoint) mustPause() bool { return e.interrupted.Load() || e.Overflow.High() }
 
-// address says whose messages the owner runs next.
-func (e *Endpoint) address(f *Flow, h *Handler) {
-	if d := &e.delivery; d.flow != f || d.handler != h {
-		d.flow, d.handler, d.From = f, h, f.peer.Rank
-	}
-	if e.current.Load() != h {
-		e.current.Store(h)
-	}
-}
-
-func (e *Endpoint) hasDuties() bool { return e.summoned.Load() || e.Overflow.High() }
-
-func (e *Endpoint) runLarge(b *batch) {
-	if body := b.records; body != nil && e.pause() {
-		e.delivery.head, b.records = b.large, nil
-		e.runOne(body, b)
-	}
-	e.retire(b)
-}
-
-// runOne runs a message of any kind; large is its batch if it has a buffer of its own.
-func (e *Endpoint) runOne(body []byte, large *batch) {
-	d := &e.delivery
-	if d.handler.Concurrent {
-		e.spawn(body, large)
-		return
-	}
-	header, payload, err := d.unpack(body)
-	if err == nil {
-		err = d.handler.Invoke(d, header, payload)
-	}
-	d.conclude(err)
-}
-
-// pause does the owner's duties between two messages. It returns false if the
-// runtime has closed.
+// pause comes between two messages. It lends the endpoint to calls of Do, and waits
+// for a large overflow to drain. It returns false if the runtime has closed.
 func (e *Endpoint) pause() bool {
 	if e.d.cfg.Context.Err() != nil {
 		return false
@@ -85,19 +165,16 @@ func (e *Endpoint) pause() bool {
 	e.serveTickets()
 	// Holding credit back acts a window late, which is too late for handlers that
 	// send far more than they receive.
-	if o := &e.Overflow; o.Bytes() > o.Cap/2 {
-		if o.Bytes() < e.stuckAt || e.stuckAt == 0 {
-			// An overflow may drain only as this endpoint runs, so each wait in
-			// vain halves the next.
-			if e.waitWhile(patience>>e.inVain, func() bool { return o.Bytes() > o.Cap/2 }, func() uint64 { return uint64(o.Bytes()) }) {
-				e.stuckAt, e.inVain = 0, 0
-			} else {
-				e.stuckAt = o.Bytes()
-				e.inVain++
-			}
-		}
-	} else {
+	o := &e.Overflow
+	large := func() bool { return o.Bytes() > o.Cap/2 }
+	switch {
+	case large() && e.stuckAt != 0 && o.Bytes() >= e.stuckAt:
+	case e.waitWhile(patience>>e.inVain, large, func() uint64 { return uint64(o.Bytes()) }):
 		e.stuckAt, e.inVain = 0, 0
+	default:
+		// An overflow may drain only as this endpoint runs, so each wait in vain halves the next.
+		e.stuckAt = o.Bytes()
+		e.inVain++
 	}
 	return true
 }
@@ -107,7 +184,8 @@ func (e *Endpoint) waitWhile(limit time.Duration, full func() bool, progress fun
 	const step = time.Millisecond
 	seen, waited := progress(), time.Duration(0)
 	for full() {
-		if waited += step; waited > limit || e.d.cfg.Context.Err() != nil {
+		waited += step
+		if waited > limit || e.d.cfg.Context.Err() != nil {
 			return false
 		}
 		time.Sleep(step)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime/pprof"
 	"sync"
-	"time"
 
 	"go.uber.org/atomic"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/wire"
-	"github.com/activemsg/activemsg/poller"
 )
 
 // tasks counts the goroutines that quiescence waits for: concurrent handlers,
@@ -22,7 +20,7 @@ import (
 type tasks struct {
 	started, ended atomic.Uint64
 
-	tasksMu  sync.Mutex
+	mu       sync.Mutex
 	running  map[uint64]*Handler // by goroutine; nil for Go
 	count    int                 // of concurrent handlers
 	bytes    int                 // of their messages
@@ -32,19 +30,19 @@ type tasks struct {
 
 // InTask says whether the caller is a concurrent handler or was started with Go.
 func (d *Dispatcher) InTask() bool {
-	d.tasksMu.Lock()
-	defer d.tasksMu.Unlock()
-	_, found := d.running[cpu.Goroutine()]
+	d.tasks.mu.Lock()
+	defer d.tasks.mu.Unlock()
+	_, found := d.tasks.running[cpu.Goroutine()]
 	return found
 }
 
 // Tasks returns how many goroutines run each concurrent handler, and under nil
 // how many were started with Go.
 func (d *Dispatcher) Tasks() map[*Handler]int {
-	d.tasksMu.Lock()
-	defer d.tasksMu.Unlock()
+	d.tasks.mu.Lock()
+	defer d.tasks.mu.Unlock()
 	counts := map[*Handler]int{}
-	for _, h := range d.running {
+	for _, h := range d.tasks.running {
 		counts[h]++
 	}
 	return counts
@@ -52,7 +50,7 @@ func (d *Dispatcher) Tasks() map[*Handler]int {
 
 // Go runs f on a goroutine that quiescence waits for.
 func (d *Dispatcher) Go(f func(context.Context) error) {
-	d.started.Inc()
+	d.tasks.started.Inc()
 	go d.task(nil, func() error { return f(d.cfg.Context) }, func(err error) {
 		if err != nil {
 			d.cfg.Report(fmt.Errorf("a goroutine started with Go: %w", err))
@@ -62,22 +60,23 @@ func (d *Dispatcher) Go(f func(context.Context) error) {
 
 // task runs f, and then end with its error, however it ends.
 func (d *Dispatcher) task(h *Handler, f func() error, end func(error)) {
-	self := cpu.Goroutine()
-	d.tasksMu.Lock()
-	d.running[self] = h
-	d.tasksMu.Unlock()
+	t, self := &d.tasks, cpu.Goroutine()
+	t.mu.Lock()
+	t.running[self] = h
+	t.mu.Unlock()
 	var err error
 	returned := false
 	defer func() {
 		if !returned {
-			err = poller.Mishap(recover())
+			err = errs.Panicked(recover())
 		}
 		end(err)
-		d.tasksMu.Lock()
-		delete(d.running, self)
-		d.tasksMu.Unlock()
-		if d.ended.Inc() == d.started.Load() {
-			d.cfg.Eased.Wake()
+		t.mu.Lock()
+		delete(t.running, self)
+		t.mu.Unlock()
+		ended := t.ended.Inc()
+		if ended == t.started.Load() {
+			d.cfg.Progress.Wake()
 		}
 	}()
 	err = f()
@@ -85,71 +84,66 @@ func (d *Dispatcher) task(h *Handler, f func() error, end func(error)) {
 	returned = true
 }
 
-// spawn starts a concurrent handler for the endpoint's current message.
-func (e *Endpoint) spawn(body []byte, large *batch) {
-	d, from := e.d, &e.delivery
-	m := &Delivery{Context: from.Context, From: from.From, flow: from.flow, handler: from.handler, head: from.head}
-	if m.head.Has(wire.Tracked) {
-		m.id = wire.Word(body, 0)
-	}
-	if !e.admit(len(body)) {
-		m.fail(Refused, fmt.Errorf("%w: the limits are %d handlers and %d bytes, and none ended for %v: send fewer at once, or raise Limits.MaxConcurrent or MaxConcurrentBytes",
+// spawn starts a concurrent handler for the message in e.delivery, which is part of b.
+func (e *Endpoint) spawn(fn Func, header, payload []byte, b *batch) {
+	d, size, m := e.d, len(header), new(Delivery)
+	*m = e.delivery
+	m.more, e.delivery.release = false, nil
+	if !e.admit(size) {
+		m.releasePayload()
+		m.fail(refused, fmt.Errorf("%w: the limits are %d handlers and %d bytes, and none ended for %v: send fewer at once, or raise Limits.MaxConcurrent or MaxConcurrentBytes",
 			errs.ErrBusy, d.cfg.MaxConcurrent, d.cfg.MaxConcurrentBytes, patience))
 		return
 	}
 	var buffer *bytepool.Buffer
-	if large != nil {
-		buffer, large.buffer = large.buffer, nil
+	if b.large != 0 {
+		buffer, b.buffer = b.buffer, nil
 	} else {
-		buffer = d.cfg.Buffers.Get(len(body))
-		copy(buffer.Bytes, body)
+		buffer = d.cfg.Buffers.Get(size)
+		header = buffer.Bytes[:copy(buffer.Bytes, header):size]
+		if !m.head.Has(wire.Long) {
+			payload = header[m.handler.headerSpace:]
+		}
 	}
-	size := len(body)
-	header, payload, unusable := m.unpack(buffer.Bytes[:size:size])
-	d.started.Inc()
+	d.tasks.started.Inc()
 	go d.task(m.handler, func() error {
-		if unusable != nil {
-			return unusable
-		}
 		pprof.SetGoroutineLabels(e.labels)
-		if m.handler.Timed {
-			// The budget ends the header.
-			if budget := time.Duration(wire.Word(header, m.handler.prefix/8-1)); budget > 0 {
-				var cancel context.CancelFunc
-				m.Context, cancel = context.WithTimeout(m.Context, budget)
-				defer cancel()
-			}
+		if m.head.Has(wire.HasTimeout) {
+			var cancel context.CancelFunc
+			m.Context, cancel = context.WithTimeout(m.Context, m.timeout)
+			defer cancel()
 		}
-		return m.handler.Invoke(m, header, payload)
-	}, func(err error) {
-		m.conclude(err)
+		m.conclude(m.invoke(fn, header, payload))
+		return nil
+	}, func(panicked error) {
+		if panicked != nil {
+			m.conclude(panicked)
+		}
 		buffer.Free()
-		d.tasksMu.Lock()
-		d.count, d.bytes = d.count-1, d.bytes-size
-		d.tasksMu.Unlock()
-		d.finished.Inc()
+		t := &d.tasks
+		t.mu.Lock()
+		t.count, t.bytes = t.count-1, t.bytes-size
+		t.mu.Unlock()
+		t.finished.Inc()
 	})
 }
 
 // admit takes a concurrent handler's share of the caps. At a cap it waits, which
 // holds the senders back, for as long as handlers keep ending.
 func (e *Endpoint) admit(size int) bool {
-	d := e.d
+	t, cfg := &e.d.tasks, &e.d.cfg
 	full := func() bool {
-		d.tasksMu.Lock()
-		defer d.tasksMu.Unlock()
-		if d.count > 0 && (d.count >= d.cfg.MaxConcurrent || d.bytes+size > d.cfg.MaxConcurrentBytes) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.count > 0 && (t.count >= cfg.MaxConcurrent || t.bytes+size > cfg.MaxConcurrentBytes) {
 			return true
 		}
-		d.count, d.bytes = d.count+1, d.bytes+size
+		t.count, t.bytes = t.count+1, t.bytes+size
 		return false
 	}
-	if !full() {
-		return true
+	admitted := !full() || t.stuckAt.Load() != 1+t.finished.Load() && e.waitWhile(patience, full, t.finished.Load)
+	if !admitted {
+		t.stuckAt.Store(1 + t.finished.Load())
 	}
-	if d.stuckAt.Load() != 1+d.finished.Load() && e.waitWhile(patience, full, d.finished.Load) {
-		return true
-	}
-	d.stuckAt.Store(1 + d.finished.Load())
-	return false
+	return admitted
 }

@@ -1,12 +1,11 @@
-// Package engine assembles one rank: its peers, links, completions, dispatcher
-// and poller. It sends and receives messages, and lends the layers above it
-// (remote memory, collectives, membership) what they need: see layers.go.
+// Package engine wires one rank together: its directory, peers, completions,
+// dispatcher, router and poller. It joins the job and leaves it, and lends those parts
+// to the layers above: remote memory, collectives and membership.
 package engine
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"runtime/pprof"
 	"strconv"
@@ -17,127 +16,132 @@ import (
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
 	"github.com/activemsg/activemsg/gex/internal/fault"
+	"github.com/activemsg/activemsg/gex/internal/peer"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/directory"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
 	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wait"
 	"github.com/activemsg/activemsg/outbuf"
 	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
 )
 
-// softLimit is the number of pending completions with one peer, or of callbacks
-// that have not run, at which asynchronous sends wait.
-const softLimit = 1 << 15
-
-const (
-	fresh int32 = iota
-	joined
-	closed
-)
+// controlBuffers is how many buffers for control records a rank keeps.
+const controlBuffers = 8
 
 // Engine is one rank. Its exported fields do not change after New, or after
 // Join for those so marked.
 type Engine struct {
-	Rank, Size int
-	Settings   Settings
-	Log        *slog.Logger
-	Clock      cpu.Clock
+	Rank     int
+	Settings Settings
+	Log      *slog.Logger
+	Clock    cpu.Clock
 	// Context ends when the engine closes, and carries the rank's pprof labels.
 	Context context.Context
 
 	Job         *bootstrap.Job
+	Directory   *directory.Directory
+	Peers       *peer.Set
+	Router      *send.Router
 	Dispatcher  *dispatch.Dispatcher
 	Completions *completion.Table
+	Completer   *poller.Completer
+	Poller      *poller.Poller
 	Outbufs     *outbuf.Pool
 	Buffers     bytepool.Pool
-	// Eased is woken when work ends, or a peer is linked or goes down.
-	Eased notify.List
+	// Progress is woken when work ends, or a peer is linked, answers a lookup or goes down.
+	Progress notify.List
 
-	// From Join on.
-	Poller *poller.Poller
+	// These are set by Join, and may be read once Started returns true.
 	Mesh   *mesh.Mesh // nil in a job of one rank
 	Faults fault.Hooks
 	JobID  [16]byte
 
-	state     atomic.Int32
 	started   atomic.Bool
 	cancel    context.CancelFunc
 	lifecycle sync.Mutex // one Join or Leave at a time
-	leaving   atomic.Pointer[[]byte]
-	env       xmit.Env
-	peers     []*peer
-	completer *poller.Completer
-	calls     calls
-	layers
+	hooks
 	unreported
 }
 
 // New returns an engine that has started nothing. settings has been resolved.
 func New(job *bootstrap.Job, settings Settings, log *slog.Logger) *Engine {
-	e := &Engine{Rank: job.Rank, Size: job.Size, Job: job, Settings: settings, Log: log.With("rank", job.Rank), Clock: cpu.NewClock()}
+	e := &Engine{Rank: job.Rank, Job: job, Settings: settings, Log: log.With("rank", job.Rank), Clock: cpu.NewClock(), Directory: directory.New(job.Size)}
 	e.Context, e.cancel = context.WithCancel(pprof.WithLabels(context.Background(), pprof.Labels("gex.rank", strconv.Itoa(e.Rank))))
-	e.completer = poller.NewCompleter(e.Context, e.Report, e.Eased.Wake)
-	e.Completions = completion.NewTable(completion.Config{Peers: e.Size, SoftLimit: softLimit, Defer: e.completer.Defer, Eased: e.Eased.Wake})
+	e.Completer = poller.NewCompleter(e.Context, e.Report, e.Progress.Wake)
+	e.Completions = completion.NewTable(completion.Config{Peers: job.Size, SoftLimit: send.SoftLimit, Defer: e.Completer.Defer, Eased: e.Progress.Wake})
 	e.Outbufs = outbuf.NewPool(settings.BufferSize, settings.BufferBudget/settings.BufferSize)
+	e.Poller = poller.New(poller.Config{Clock: e.Clock, Labels: e.Context, MustNotWait: e.MustNotWait, Explain: e.explainWait})
 	e.Dispatcher = dispatch.New(dispatch.Config{
-		Rank: e.Rank, Context: e.Context, Clock: e.Clock, Buffers: &e.Buffers, Report: e.Report, Eased: &e.Eased,
+		Rank: e.Rank, Context: e.Context, Clock: e.Clock, Buffers: &e.Buffers, Report: e.Report, Progress: &e.Progress,
 		Window: settings.Window, BufferSize: settings.BufferSize, MaxPayload: settings.MaxPayload,
 		OverflowLimit: settings.MaxOverflow, LargeBudget: settings.LargeBudget,
 		MaxConcurrent: settings.MaxConcurrent, MaxConcurrentBytes: settings.MaxConcurrentBytes,
 	})
-	e.env = xmit.Env{
-		Buffers: e.Outbufs, Staging: &e.Buffers, Clock: e.Clock, Window: settings.Window, Fragment: settings.FragmentSize,
-		Connect: e.Connect, Fail: e.Fail,
-	}
-	e.peers = make([]*peer, e.Size)
-	for rank := range e.peers {
-		e.peers[rank] = &peer{out: xmit.NewPeer(&e.env, rank)}
-	}
+	e.Peers = peer.NewSet(peer.Config{
+		Rank: e.Rank, Directory: e.Directory, Dispatcher: e.Dispatcher, Completions: e.Completions, Poller: e.Poller,
+		MaxPayload: settings.MaxPayload, Dial: e.dial, Lost: job.Lost, Report: e.Report, Progress: &e.Progress,
+		Xmit: xmit.Env{
+			Buffers: e.Outbufs, ControlBuffers: outbuf.NewPool(xmit.ControlBufferSize, controlBuffers), Staging: &e.Buffers,
+			Clock: e.Clock, Window: settings.Window, Fragment: settings.FragmentSize, Scheduler: e.Poller,
+		},
+	})
+	e.Router = send.NewRouter(send.Config{
+		Rank: e.Rank, Clock: e.Clock, BufferSize: settings.BufferSize, MaxPayload: settings.MaxPayload, Report: e.Report, Progress: &e.Progress,
+		Peers: e.Peers, Dispatcher: e.Dispatcher, Completions: e.Completions, Completer: e.Completer, Poller: e.Poller,
+	})
 	return e
 }
 
-// Ready returns nil between Join and Close, and else the error of a call.
-func (e *Engine) Ready() error {
-	switch e.state.Load() {
-	case joined:
-		return nil
-	case fresh:
-		return errs.ErrNotJoined
+// dial asks the mesh for a link to another rank, or makes this rank's link to itself.
+func (e *Engine) dial(rank int) {
+	if rank != e.Rank {
+		e.Mesh.Connect(rank)
+		return
 	}
-	return errs.ErrClosed
+	loop := transport.NewLoop(min(e.Settings.RingSize, 256*kib))
+	e.Peers.Attach(rank, mesh.Connection{Link: loop, Transport: "self", Why: "it is this rank", Checksum: e.Settings.Checksum == "on"})
 }
 
-// Check is Ready for a call that names a rank.
-func (e *Engine) Check(rank int) error {
-	if uint(rank) >= uint(e.Size) {
-		return fmt.Errorf("%w %d: this job has ranks 0 to %d", errs.ErrUnknownRank, rank, e.Size-1)
-	}
-	return e.Ready()
-}
+// Size returns the number of ranks in the job.
+func (e *Engine) Size() int { return e.Directory.Size() }
+
+// Down returns why a rank is gone, or nil.
+func (e *Engine) Down(rank int) *errs.PeerError { return e.Directory.Get(rank).Down() }
+
+// Outbox returns the way to a rank, this one included. Its first use dials.
+func (e *Engine) Outbox(rank int) *xmit.Outbox { return e.Peers.Get(rank).Outbox }
+
+// Ready returns nil between Join and Close, and else the error of a call.
+func (e *Engine) Ready() error { return e.Peers.Ready() }
+
+// Started says whether the ranks have met. It stays so after Close.
+func (e *Engine) Started() bool { return e.started.Load() }
 
 // MustNotWait says whether the caller is a plain handler, a callback or in Do.
-func (e *Engine) MustNotWait() bool { return e.Dispatcher.Current() != nil || e.completer.Calling() }
+func (e *Engine) MustNotWait() bool { return e.Router.MustNotWait() }
 
-// Wait returns once done does true; whoever makes it so then wakes changed. The
-// caller reads the links meanwhile, if nobody else does. It fails if ctx ends,
-// the engine closes or the caller MustNotWait. The engine must have joined.
-func (e *Engine) Wait(ctx context.Context, changed *notify.List, why poller.Reason, done func() bool) error {
+// Wait is poller.Poller.Wait. The engine must have joined.
+func (e *Engine) Wait(ctx context.Context, changed *notify.List, why wait.Reason, done func() bool) error {
 	return e.Poller.Wait(ctx, changed, why, done)
 }
 
-// WaitOutlasting is Wait for what also ends before Join and after Close, as
-// completions do.
-func (e *Engine) WaitOutlasting(ctx context.Context, changed *notify.List, why poller.Reason, done func() bool) error {
+// WaitAnyTime is Wait for what also ends before Join and after Close, as completions do.
+func (e *Engine) WaitAnyTime(ctx context.Context, changed *notify.List, why wait.Reason, done func() bool) error {
 	if e.Ready() == nil {
 		if err := e.Wait(ctx, changed, why, done); !errors.Is(err, errs.ErrClosed) {
 			return err
 		}
 	}
 	for w := notify.NewWaiter(new(atomic.Int64)); ; {
-		if changed.Add(w); done() {
+		changed.Add(w)
+		if done() {
 			changed.Remove(w)
 			return nil
 		}
@@ -148,4 +152,46 @@ func (e *Engine) WaitOutlasting(ctx context.Context, changed *notify.List, why p
 			return ctx.Err()
 		}
 	}
+}
+
+// LocalRanks returns the ranks that share this host.
+func (e *Engine) LocalRanks(ctx context.Context) ([]int, error) {
+	switch err := e.Ready(); {
+	case err != nil:
+		return nil, err
+	case e.MustNotWait():
+		return nil, errs.CannotWait("asking the peers")
+	case e.Mesh == nil:
+		return []int{e.Rank}, nil
+	}
+	return e.Mesh.Local(ctx)
+}
+
+// Flush waits until the messages sent so far to the ranks are with their links.
+// With no ranks it takes all that are in touch.
+func (e *Engine) Flush(ctx context.Context, ranks []int) error {
+	if err := e.Ready(); err != nil {
+		return err
+	}
+	if len(ranks) == 0 {
+		ranks = e.Peers.InTouch()
+	}
+	for _, rank := range ranks {
+		if err := e.Peers.Check(rank); err != nil {
+			return err
+		}
+		e.Peers.Get(rank).Push()
+	}
+	if e.MustNotWait() {
+		return errs.CannotWait("Flush")
+	}
+	var failed error
+	for _, rank := range ranks {
+		err := e.Peers.Get(rank).Flush(ctx)
+		for i := 0; err == nil && i < len(e.flushes); i++ {
+			err = e.flushes[i](ctx, rank)
+		}
+		failed = errors.Join(failed, err)
+	}
+	return failed
 }

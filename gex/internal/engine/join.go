@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"time"
 
 	"github.com/activemsg/activemsg/gex/internal/fault"
 	"github.com/activemsg/activemsg/internal/bootstrap"
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/poller"
 )
 
@@ -51,14 +54,10 @@ func (e *Engine) Join(ctx context.Context) error {
 func (e *Engine) claimJoin(ctx context.Context) (steps []func(context.Context) error, err error) {
 	e.lifecycle.Lock()
 	defer e.lifecycle.Unlock()
-	switch state := e.state.Load(); {
-	case state == closed:
-		err = errs.ErrClosed
-	case state == fresh:
-		if err = e.start(ctx); err == nil {
-			e.Job.Started()
-		}
-	case len(e.joins) == 0:
+	err = e.Ready()
+	if errors.Is(err, errs.ErrNotJoined) {
+		err = e.start(ctx)
+	} else if err == nil && len(e.joins) == 0 {
 		err = fmt.Errorf("%w: the runtime has joined already", errs.ErrInvalid)
 	}
 	if err == nil {
@@ -68,62 +67,91 @@ func (e *Engine) claimJoin(ctx context.Context) (steps []func(context.Context) e
 }
 
 func (e *Engine) start(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(e.Context, cancel)() // Leave does not wait for the other ranks to come
-
 	e.Faults = fault.From(ctx)
-	directory, err := e.Job.Join(ctx, e.listen)
-	if err == nil {
-		err = e.Dispatcher.Bind(directory.Profiles, directory.ProfileOf)
-	}
+	set, err := e.meet(ctx)
 	if err != nil {
-		e.stopParts()
-		e.Poller, e.Mesh = nil, nil
 		return err
 	}
-
-	e.env.Scheduler, e.env.Throttle = e.Poller, e.Faults.Write
+	e.Poller.Start(set, e.spin())
 	e.started.Store(true)
 	for _, f := range e.starts {
 		f()
 	}
-	e.state.Store(joined)
-	if e.Mesh == nil {
-		return nil
+	e.Peers.Open(e.Faults)
+	e.Router.Start()
+	if e.Mesh != nil {
+		if err := e.Mesh.Start(); err != nil {
+			e.teardown()
+			return err
+		}
 	}
-	if err := e.Mesh.Start(directory.Addresses); err != nil {
-		e.teardown()
-		return err
-	}
-	if place, ranks := e.Mesh.Nearby(); ranks > runtime.NumCPU() {
-		e.Poller.Crowd(place, ranks)
-	}
+	e.Job.Started()
 	return nil
 }
 
-// listen does all that can fail on one rank alone, while the rendezvous can
-// still tell the others.
-func (e *Engine) listen(site bootstrap.Site) (card bootstrap.Card, err error) {
-	s := &e.Settings
-	e.JobID = site.Job
-	if card.Profile, err = e.Dispatcher.Profile(s.shared()); err != nil {
+// meet exchanges addresses and profiles with the other ranks. It opens the wait set and
+// the mesh first, while the rendezvous can still tell the others of a failure.
+func (e *Engine) meet(ctx context.Context) (set *transport.Waitset, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.Context, cancel)() // Leave does not wait for the other ranks to come
+
+	cards, err := e.Job.Join(ctx, func(site bootstrap.Site) (card bootstrap.Card, err error) {
+		e.JobID = site.Job
+		card.Profile, err = e.Router.Profile(e.Settings.shared())
+		if err == nil {
+			set, err = transport.NewWaitset()
+		}
+		if err == nil && e.Size() > 1 {
+			card.Address, err = e.listen(site)
+		}
 		return card, err
-	}
-	e.Poller, err = poller.Start(poller.Config{
-		Clock: e.Clock, Labels: e.Context, Completer: e.completer, Explain: e.Explain,
-		InHandler: func() bool { return e.Dispatcher.Current() != nil },
-	})
-	if err != nil || e.Size == 1 {
-		return card, err
-	}
-	e.Mesh, err = mesh.Listen(mesh.Config{
-		Rank: e.Rank, Size: e.Size, Job: site.Job, Credentials: site.Credentials, IP: site.IP,
-		Transport: s.Transport, RingSize: s.RingSize, Lanes: s.Lanes, Settings: s.shared(),
-		Log: e.Log, Fault: e.Faults.Step, OnLink: e.link, OnFail: e.Fail,
 	})
 	if err == nil {
-		card.Address = e.Mesh.Address()
+		err = e.Router.Agree(cards.Profiles, cards.ProfileOf)
 	}
-	return card, err
+	if err != nil {
+		if set != nil {
+			set.Close()
+		}
+		if e.Mesh != nil {
+			e.Mesh.Close()
+			e.Mesh = nil
+		}
+		return nil, err
+	}
+	for rank, address := range cards.Addresses {
+		e.Directory.Get(rank).SetAddress(address)
+	}
+	return set, nil
+}
+
+func (e *Engine) listen(site bootstrap.Site) (address []byte, err error) {
+	s := &e.Settings
+	e.Mesh, err = mesh.Listen(mesh.Config{
+		Rank: e.Rank, Directory: e.Directory, Job: site.Job, Credentials: site.Credentials, IP: site.IP,
+		Log: e.Log, Fault: e.Faults.Step, OnLink: e.Peers.Attach, OnFail: e.Peers.Fail,
+		Settings: mesh.Settings{
+			Transport: s.Transport, Checksum: s.Checksum, Lanes: s.Lanes, Heartbeat: s.Heartbeat,
+			RingSize: s.RingSize, Window: s.Window, BufferSize: s.BufferSize, MaxPayload: s.MaxPayload,
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return e.Mesh.Address(), nil
+}
+
+// spin says how far this rank may spin. Ranks that share a network namespace are
+// taken to share a container, and so its CPU quota.
+func (e *Engine) spin() poller.Spin {
+	onCores, inContainer := 1, 1
+	if e.Mesh != nil {
+		onCores, inContainer = e.Mesh.Nearby()
+	}
+	spin := poller.Spin{Limit: max(0, e.Settings.Spin), Crowded: onCores > runtime.NumCPU()}
+	if quota := cpu.Quota(os.DirFS("/")); quota < float64(runtime.NumCPU()) {
+		spin.Quota = quota / float64(max(1, inContainer))
+	}
+	return spin
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
 	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
 )
 
 // Settings are a rank's choices and limits. Package gex documents them.
@@ -20,6 +21,7 @@ type Settings struct {
 	Lanes     int
 	Long      string
 	Heartbeat time.Duration
+	Spin      time.Duration
 	Limits
 }
 
@@ -50,12 +52,14 @@ const (
 func (s *Settings) Resolve(size int) error {
 	var faults []error
 	choice := func(name string, v *string, choices ...string) {
-		if *v = cmp.Or(*v, choices[0]); !slices.Contains(choices, *v) {
+		*v = cmp.Or(*v, choices[0])
+		if !slices.Contains(choices, *v) {
 			faults = append(faults, fmt.Errorf("%w: %s is %q: use one of %q", errs.ErrConfig, name, *v, choices))
 		}
 	}
 	number := func(name string, v *int, standard, least, most int) {
-		if *v = cmp.Or(*v, max(least, standard)); *v < least || *v > most {
+		*v = cmp.Or(*v, max(least, standard))
+		if *v < least || *v > most {
 			faults = append(faults, fmt.Errorf("%w: %s is %d: the minimum is %d and the maximum %d", errs.ErrConfig, name, *v, least, most))
 		}
 	}
@@ -80,8 +84,13 @@ func (s *Settings) Resolve(size int) error {
 	if s.RingSize&(s.RingSize-1) != 0 {
 		faults = append(faults, fmt.Errorf("%w: Limits.RingSize is %d: use a power of two", errs.ErrConfig, s.RingSize))
 	}
-	if s.Heartbeat = cmp.Or(s.Heartbeat, 30*time.Second); s.Heartbeat < 100*time.Millisecond {
+	s.Heartbeat = cmp.Or(s.Heartbeat, 30*time.Second)
+	if s.Heartbeat < 100*time.Millisecond {
 		faults = append(faults, fmt.Errorf("%w: Heartbeat (GEX_HEARTBEAT) is %v: the minimum is 100ms", errs.ErrConfig, s.Heartbeat))
+	}
+	s.Spin = cmp.Or(s.Spin, poller.DefaultSpin)
+	if s.Spin > time.Second {
+		faults = append(faults, fmt.Errorf("%w: Spin (GEX_SPIN) is %v: the maximum is 1s", errs.ErrConfig, s.Spin))
 	}
 	s.BufferSize &^= 7
 	return errors.Join(faults...)
@@ -95,8 +104,3 @@ func (s *Settings) shared() string {
 
 // Rings says whether ranks of one host may be linked by shared memory.
 func (s *Settings) Rings() bool { return s.Transport == mesh.Auto || s.Transport == mesh.Shm }
-
-// checksums says whether frames on a transport carry checksums. TLS has its own.
-func (s *Settings) checksums(transport string) bool {
-	return s.Checksum == "on" || s.Checksum == "auto" && transport == mesh.TCP
-}

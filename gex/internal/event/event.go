@@ -10,7 +10,7 @@ import (
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/internal/notify"
-	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/internal/wait"
 )
 
 // A Group is done whenever it has observed as many completions as were added. The
@@ -34,7 +34,7 @@ func (g *Group) Wait(ctx context.Context) error {
 	if rank == nil || g.pending.Load() == 0 {
 		return nil
 	}
-	return rank.WaitOutlasting(ctx, &g.changed, poller.Reason{What: "an event", Rank: -1}, func() bool { return g.pending.Load() == 0 })
+	return rank.WaitAnyTime(ctx, &g.changed, wait.Reason{What: "an event", Rank: -1}, func() bool { return g.pending.Load() == 0 })
 }
 
 // Done returns a channel that is closed when the group is next done.

@@ -40,7 +40,7 @@ type membership struct {
 
 // New returns the job of all ranks.
 func New(layers Layers) (*Job, error) {
-	all := make([]int, layers.Engine.Size)
+	all := make([]int, layers.Engine.Size())
 	for r := range all {
 		all[r] = r
 	}

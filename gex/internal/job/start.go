@@ -12,7 +12,7 @@ import (
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/notify"
-	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/internal/wait"
 )
 
 // started is the queue of functions that Team.Start has been given.
@@ -45,7 +45,7 @@ func (t *Team) Start(ctx context.Context, f func(ctx context.Context) error, wat
 		returned := false
 		defer func() {
 			if !returned {
-				err = errs.Failed("Start", poller.Mishap(recover()))
+				err = errs.Failed("Start", errs.Panicked(recover()))
 			}
 			if err != nil && errors.Is(err, ctx.Err()) {
 				t.Core.Break(ctx.Err())
@@ -102,8 +102,8 @@ func (t *Team) await(ctx context.Context) (*collective.Team, error) {
 		return nil, errNoTeam
 	}
 	if s := &t.started; s.blocksCaller() {
-		why := poller.Reason{What: "the team's started collectives", Rank: -1}
-		if err := t.job.Engine.WaitOutlasting(ctx, &s.drained, why, func() bool { return s.pending.Load() == 0 }); err != nil {
+		why := wait.Reason{What: "the team's started collectives", Rank: -1}
+		if err := t.job.Engine.WaitAnyTime(ctx, &s.drained, why, func() bool { return s.pending.Load() == 0 }); err != nil {
 			return nil, err
 		}
 	}

@@ -7,10 +7,11 @@ import (
 	"sync"
 
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/wait"
 	"github.com/activemsg/activemsg/internal/wire"
-	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
 )
 
@@ -22,10 +23,10 @@ type Layer struct {
 
 // Attach adds membership to an engine that has not joined.
 func Attach(e *engine.Engine) *Layer {
-	l := &Layer{Member: New(e.Rank, e.Size, e.Settings.Heartbeat, &engineNetwork{e, map[int]uint64{}})}
-	l.init(e.Context, e.Size)
-	e.OnRecord(wire.MemberKinds, func(from int, _ wire.Head, body []byte) error { return l.Receive(from, body) })
-	e.OnDown(func(down *errs.PeerError, clean bool) {
+	l := &Layer{Member: New(e.Rank, e.Size(), e.Settings.Heartbeat, &engineNetwork{e, map[int]uint64{}})}
+	l.init(e.Context, e.Size())
+	e.Peers.OnBackgroundRecord(wire.MemberKinds, func(from int, _ wire.Head, body []byte) error { return l.Receive(from, body) })
+	e.Peers.OnDown(func(down *errs.PeerError, clean bool) {
 		if down.Rank != e.Rank {
 			l.Down(down.Rank, classify(down.Err, clean), down.Err)
 		}
@@ -37,10 +38,7 @@ func Attach(e *engine.Engine) *Layer {
 	start := sync.OnceValue(l.Start)
 	e.OnJoin(func(ctx context.Context) error {
 		for _, rank := range start() {
-			err := e.Wait(ctx, &e.Eased, poller.Reason{What: "a connection", Rank: rank}, func() bool {
-				state := e.State(rank)
-				return state.Transport != "" || state.Down != nil
-			})
+			err := e.Wait(ctx, &e.Progress, wait.Reason{What: "a connection", Rank: rank}, func() bool { return e.Peers.Get(rank).State() >= peer.Up })
 			if err != nil {
 				return fmt.Errorf("connecting to rank %d: %w", rank, explain(e, rank, err))
 			}
@@ -82,26 +80,26 @@ type engineNetwork struct {
 }
 
 func (n *engineNetwork) Send(rank int, record []byte) {
-	_ = n.e.Peer(rank).Post(wire.NewHead(wire.MemberKinds, 0), record, nil, xmit.Now) // fails only if rank is down
+	_ = n.e.Outbox(rank).Post(wire.NewHead(wire.MemberKinds, 0), record, nil, xmit.Adaptive) // fails only if rank is down
 }
 
 func (n *engineNetwork) Contacts(visit func(rank int, heard bool)) {
-	for rank := range n.e.Size {
-		if state := n.e.State(rank); state.Dialled && state.Down == nil && rank != n.e.Rank {
-			heard := n.e.Peer(rank).Heard.Load()
+	for rank, p := range n.e.Peers.All() {
+		if state := p.State(); (state == peer.Connecting || state == peer.Up) && rank != n.e.Rank {
+			heard := p.Outbox.Heard.Load()
 			visit(rank, heard != n.heard[rank])
 			n.heard[rank] = heard
 		}
 	}
 }
 
-func (n *engineNetwork) Linked(rank int) bool { return n.e.State(rank).Transport != "" }
+func (n *engineNetwork) Linked(rank int) bool { return n.e.Peers.Get(rank).Path().Transport != "" }
 
 func (n *engineNetwork) Fail(rank int, err error) {
 	if errors.Is(err, errs.ErrSilent) {
 		err = explain(n.e, rank, err)
 	}
-	n.e.Fail(rank, err)
+	n.e.Peers.Fail(rank, err)
 }
 
 func (n *engineNetwork) Gone(ctx context.Context, rank int) bool {

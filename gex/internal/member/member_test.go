@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -83,7 +84,7 @@ func TestNewsDoesNotOvertakeLastRecords(t *testing.T) {
 
 func TestNewsSpreadsWhoIsOwedRecords(t *testing.T) {
 	// Of 12 ranks, 3 and 5 have no link to rank 0. Its goodbye names rank 3.
-	farewell := engine.DecodeCause(errs.Append([]byte{1, 0, 1 << 3}, errs.ErrDeparted))
+	farewell := peer.DecodeCause(errs.Append([]byte{1, 0, 1 << 3}, errs.ErrDeparted))
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 12, 1)
 		w.locked(func() { w.nodes[1].Down(0, Exited, farewell) })

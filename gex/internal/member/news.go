@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -67,7 +68,7 @@ func (m *Member) receiveNews(rank int, fate Fate, err error) {
 	if fate == Exited {
 		m.confirmExit(rank)
 	}
-	if fate != Exited || m.isDown(rank) || !m.network.Linked(rank) && !engine.OwesRecords(err, m.rank) {
+	if fate != Exited || m.isDown(rank) || !m.network.Linked(rank) && !peer.OwesRecords(err, m.rank) {
 		m.declareDead(fate, err, rank)
 	} else if !m.leaving[rank] {
 		// The link will say so too, after the rank's last records.

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -26,7 +26,7 @@ const (
 var le = binary.LittleEndian
 
 func encodeNews(rank int, fate Fate, err error) []byte {
-	return engine.AppendCause(append(le.AppendUint32([]byte{newsRecord}, uint32(rank)), byte(fate)), err)
+	return peer.AppendCause(append(le.AppendUint32([]byte{newsRecord}, uint32(rank)), byte(fate)), err)
 }
 
 func (id agreementID) encode(kind byte) []byte {
@@ -46,7 +46,7 @@ func (m *Member) Receive(from int, record []byte) error {
 	case is(pingRecord, 1):
 		return nil
 	case is(newsRecord, newsSize):
-		rank, fate, err := le.Uint32(record[1:]), Fate(record[5]), engine.DecodeCause(record[newsSize:])
+		rank, fate, err := le.Uint32(record[1:]), Fate(record[5]), peer.DecodeCause(record[newsSize:])
 		if int(rank) == m.rank { // Fail at once, or the hang-up that follows would be taken for the cause.
 			return fmt.Errorf("%w: %s", errs.ErrExpelled, err.Error())
 		}

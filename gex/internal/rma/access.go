@@ -122,7 +122,7 @@ func (m *Memory) Start(ctx context.Context, t *Transfer, watchers []completion.W
 func (m *Memory) checkAsync(ctx context.Context, r segment.Ref, access segment.Access, watchers []completion.Watcher) error {
 	err := m.check(ctx, r, access)
 	if err == nil && slices.ContainsFunc(watchers, func(w completion.Watcher) bool { return w.Callback != nil }) {
-		return m.e.AwaitRoom(ctx, int(r.Rank))
+		return m.e.Router.AwaitRoom(ctx, int(r.Rank))
 	}
 	return err
 }

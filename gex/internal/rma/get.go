@@ -4,7 +4,7 @@ import (
 	"sort"
 
 	"github.com/activemsg/activemsg/completion"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/segment"
@@ -96,7 +96,7 @@ func (o *op) stopGet(cause error) {
 	o.get.stopped = true
 	o.noteLocked(cause, errs.OutcomeUnknown)
 	o.mu.Unlock()
-	_ = o.m.e.Peer(o.rank).Post(wire.NewHead(kindGetStop, 0), wire.AppendWords(nil, uint64(o.id)), nil, xmit.Now) // a dead peer has stopped
+	_ = o.m.e.Outbox(o.rank).Post(wire.NewHead(kindGetStop, 0), wire.AppendWords(nil, uint64(o.id)), nil, xmit.Adaptive) // a dead peer has stopped
 }
 
 // dataSink writes one fragment of a get.
@@ -107,11 +107,11 @@ type dataSink struct {
 	pinned *segment.Segment
 }
 
-func (m *Memory) beginData(from int, h wire.Head, body []byte, n int) (engine.Sink, error) {
+func (m *Memory) beginData(from int, h wire.Head, body []byte, n int) (peer.Sink, error) {
 	if len(body) != dataSize {
 		return nil, wire.Malformed(h, "it has the wrong length")
 	}
-	o, offset := m.peers[from].op(completion.ID(wire.Word(body, 0))), wire.Word(body, 1)
+	o, offset := m.remote(from).op(completion.ID(wire.Word(body, 0))), wire.Word(body, 1)
 	if o == nil {
 		return nil, nil // its peer has just been given up
 	}
@@ -154,6 +154,6 @@ func (s *dataSink) Release() {
 
 func (s *dataSink) Done(err error) {
 	if err == nil && !s.op.account(uint64(s.n), nil) {
-		go s.op.m.e.Fail(s.op.rank, wire.Malformed(wire.NewHead(kindData, 0), "its get was complete"))
+		go s.op.m.e.Peers.Fail(s.op.rank, wire.Malformed(wire.NewHead(kindData, 0), "its get was complete"))
 	}
 }

@@ -66,7 +66,7 @@ func (m *Memory) servePull(from int, h wire.Head, body []byte) error {
 	if int(p.src.Rank) != from || p.src.Len != p.dst.Len || cmp.Or(p.src.Check(), p.dst.Check()) != nil {
 		return wire.Malformed(h, "its references do not match")
 	}
-	g := &m.peers[from].getter
+	g := &m.remote(from).getter
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue.Push(p)
@@ -93,7 +93,7 @@ func (m *Memory) runGetter(g *getter) {
 			g.inFlight--
 			m.resumeLocked(g)
 			g.mu.Unlock()
-			m.answer(int(p.src.Rank), p.id, 0, err, xmit.Now)
+			m.answer(int(p.src.Rank), p.id, 0, err, xmit.Adaptive)
 		})
 		g.mu.Lock()
 	}

@@ -4,12 +4,12 @@ import (
 	"context"
 
 	"github.com/activemsg/activemsg/completion"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
 	"github.com/activemsg/activemsg/internal/segment"
+	"github.com/activemsg/activemsg/internal/wait"
 	"github.com/activemsg/activemsg/internal/wire"
-	"github.com/activemsg/activemsg/poller"
 )
 
 // A strategy is a way to land a long message's payload before its header.
@@ -36,7 +36,7 @@ const reverseGetFrom = 256 << 10
 // A small one is only the message, and its bytes follow the Ref.
 type Long struct {
 	Transfer
-	Route *engine.Route
+	Route *send.Route
 }
 
 // Send sends l. With no watchers, it returns when the source may be reused. Every
@@ -53,17 +53,16 @@ func (m *Memory) Send(ctx context.Context, l *Long, header []byte, watchers []co
 		return err
 	}
 	msg := longMessage{route: l.Route, to: to}
-	var head wire.Head
 	if len(watchers) > 0 {
-		msg.pair, head, msg.id, err = l.Route.Begin(ctx, to, 0, watchers)
+		msg.way, msg.head, msg.id, err = l.Route.Begin(ctx, to, 0, watchers)
 	} else {
-		msg.pair, head, err = l.Route.Pair(to, 0)
+		msg.way, err = l.Route.Way(ctx, to, 0)
 		err = l.Route.NotSent(to, err)
 	}
 	if err != nil {
 		return err
 	}
-	msg.head = head.With(wire.Long)
+	msg.head = msg.way.Head.With(msg.head.Flags() | wire.Long)
 	forced := m.e.Settings.Long
 	if forced == "auto" || forced == "put" || m.owns(l.Remote.Ref) {
 		if done, err := m.moveDirect(ctx, &l.Transfer); done {
@@ -102,7 +101,7 @@ func (m *Memory) choose(l *Long, cancellable bool) (strategy, segment.Ref) {
 	source, settings := l.Local.Peek(), &m.e.Settings
 	size := l.Local.Len()
 	contiguous := len(source) == size && l.fillsRef()
-	transport := m.e.State(int(l.Remote.Ref.Rank)).Transport
+	transport := m.e.Peers.Get(int(l.Remote.Ref.Rank)).Path().Transport
 	switch auto := settings.Long == "auto"; {
 	case settings.Long == "get" && contiguous:
 		return reverseGet, segment.Ref{}
@@ -136,7 +135,7 @@ func (m *Memory) sendServed(ctx context.Context, l *Long, msg *heldMessage, head
 	cancel := o.cancel
 	if how == ordered {
 		o.onSent = msg.decide // If the target refuses the payload, its resolve refuses the message too.
-		o.startPut(&l.Transfer, msg.pair, nil)
+		o.startPut(&l.Transfer, msg.way, nil)
 	}
 	if err := msg.hold(ctx, header, l.Remote.Ref); err != nil {
 		if how == ordered {
@@ -154,7 +153,7 @@ func (m *Memory) sendServed(ctx context.Context, l *Long, msg *heldMessage, head
 	if !waits {
 		return nil
 	}
-	why := poller.Reason{What: "room for a long message", Rank: msg.to}
+	why := wait.Reason{What: "room for a long message", Rank: msg.to}
 	if err := m.e.Wait(ctx, &msg.changed, why, msg.ended.Load); err != nil {
 		msg.decide(err) // This comes first, or an error caused by cancel could be taken for the cause.
 		cancel(err)

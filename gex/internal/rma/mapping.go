@@ -40,8 +40,8 @@ func (m *Memory) Map(ctx context.Context, r segment.Ref) error {
 		return err
 	}
 	rank := int(r.Rank)
-	if !m.owns(r) && m.peers[rank].mapped.Find(r) == nil {
-		m.e.Connect(rank)
+	if !m.owns(r) && m.remote(rank).mapped.Find(r) == nil {
+		m.e.Peers.Connect(rank)
 		err := m.e.Mesh.Upgrade(ctx, rank)
 		if err == nil {
 			err = m.attach(ctx, r)
@@ -70,10 +70,10 @@ func (m *Memory) Map(ctx context.Context, r segment.Ref) error {
 
 // mapSoon maps r's segment in the background, if that may work and has not been tried.
 func (m *Memory) mapSoon(r segment.Ref) {
-	if !r.Shared() || m.e.State(int(r.Rank)).Transport != mesh.Shm {
+	if !r.Shared() || m.e.Peers.Get(int(r.Rank)).Path().Transport != mesh.Shm {
 		return
 	}
-	p := &m.peers[r.Rank]
+	p := m.remote(int(r.Rank))
 	p.mu.Lock()
 	if len(p.attempts) >= maxAttempts {
 		p.forgetFailuresLocked()
@@ -92,7 +92,7 @@ func (m *Memory) mapSoon(r segment.Ref) {
 	}
 }
 
-func (m *Memory) attempt(p *peer, r segment.Ref) {
+func (m *Memory) attempt(p *remote, r segment.Ref) {
 	p.fetching.Lock()
 	err := m.attach(m.e.Context, r)
 	p.fetching.Unlock()
@@ -104,19 +104,19 @@ func (m *Memory) attempt(p *peer, r segment.Ref) {
 	}
 }
 
-func (p *peer) forgetFailuresLocked() {
+func (p *remote) forgetFailuresLocked() {
 	maps.DeleteFunc(p.attempts, func(_ uint64, failed bool) bool { return failed })
 }
 
 // retry lets failed mappings be tried again, and tries rings again with the
 // peers on this host that fell back on their socket.
 func (m *Memory) retry() {
-	for rank := range m.peers {
-		p := &m.peers[rank]
+	for rank := range m.e.Size() {
+		p := m.remote(rank)
 		p.mu.Lock()
 		p.forgetFailuresLocked()
 		p.mu.Unlock()
-		if m.e.Settings.Transport != mesh.Auto || m.e.State(rank).Transport != mesh.Unix || m.e.Down(rank) != nil {
+		if m.e.Settings.Transport != mesh.Auto || m.e.Peers.Get(rank).Path().Transport != mesh.Unix || m.e.Down(rank) != nil {
 			continue
 		}
 		underWay := p.upgrading.Swap(true)
@@ -136,9 +136,9 @@ func (m *Memory) attach(ctx context.Context, r segment.Ref) error {
 	whole, file, err := m.fetch(ctx, r)
 	if err == nil {
 		defer file.Close()
-		err = m.peers[r.Rank].mapped.Attach(whole, file, m.fault)
+		err = m.remote(int(r.Rank)).mapped.Attach(whole, file, m.fault)
 	}
-	leaving, _ := m.e.Parting()
+	leaving, _ := m.e.Peers.Leaving()
 	moot := ctx.Err() != nil || leaving || m.e.Down(int(r.Rank)) != nil || errors.Is(err, errs.ErrStaleReference)
 	if err != nil && !moot {
 		m.count.mapFailures.Inc()
@@ -227,6 +227,6 @@ func (m *Memory) share(r segment.Ref) (s *segment.Segment, file *os.File, err er
 }
 
 func (m *Memory) takeFreed(from int, _ wire.Head, body []byte) error {
-	m.peers[from].mapped.Drop(refAt(body, 0))
+	m.remote(from).mapped.Drop(refAt(body, 0))
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/completion"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/internal/segment"
 	"github.com/activemsg/activemsg/internal/wire"
@@ -17,8 +17,8 @@ import (
 // A longMessage is the record that runs a long message's handler. It holds the
 // program's header and the Ref at which the payload has landed.
 type longMessage struct {
-	route *engine.Route
-	pair  *xmit.Pair
+	route *send.Route
+	way   *xmit.Route
 	head  wire.Head
 	to    int
 	id    completion.ID // its slot in the completion table, or 0 if it has no watchers
@@ -27,16 +27,16 @@ type longMessage struct {
 // send sends the message for a payload that is already in place at r.
 func (msg *longMessage) send(ctx context.Context, header []byte, r segment.Ref) error {
 	var reference [segment.RefSize]byte
-	return msg.route.Admit(ctx, msg.pair, func(spill *xmit.Overflow) error {
-		return msg.pair.Send(msg.head, uint64(msg.id), header, r.Append(reference[:0]), spill)
+	return msg.route.Admit(ctx, msg.way, func(spill *xmit.Overflow) error {
+		return msg.way.Send(xmit.Sized(msg.head, header), uint64(msg.id), header, r.Append(reference[:0]), spill, xmit.Adaptive)
 	})
 }
 
 // prepare reserves the message's place in its pair's order, with room for size
 // bytes after r. The caller must commit or cancel the result.
 func (msg *longMessage) prepare(ctx context.Context, header []byte, r segment.Ref, size int) (m xmit.Prepared, err error) {
-	err = msg.route.Admit(ctx, msg.pair, func(spill *xmit.Overflow) (err error) {
-		m, err = msg.pair.Prepare(msg.head, uint64(msg.id), header, segment.RefSize+size, spill)
+	err = msg.route.Admit(ctx, msg.way, func(spill *xmit.Overflow) (err error) {
+		m, err = msg.way.Prepare(msg.head, uint64(msg.id), header, segment.RefSize+size, spill)
 		return err
 	})
 	if err == nil {
@@ -53,7 +53,7 @@ func (msg *longMessage) sendWithPayload(ctx context.Context, header []byte, t *T
 		return err
 	}
 	t.Local.CopyTo(m.Payload[segment.RefSize:])
-	return m.Commit(len(m.Payload), xmit.Now)
+	return m.Commit(len(m.Payload))
 }
 
 // end reports local completion to the watchers and returns the send's error. A nil
@@ -61,7 +61,7 @@ func (msg *longMessage) sendWithPayload(ctx context.Context, header []byte, t *T
 func (msg *longMessage) end(cause error) error {
 	err := msg.route.NotSent(msg.to, cause)
 	if msg.id != 0 {
-		msg.route.Engine.Completions.Local(msg.id, err)
+		msg.route.Router.Completions.Local(msg.id, err)
 	}
 	return err
 }
@@ -117,7 +117,7 @@ func (msg *heldMessage) finishIfAndUnlock(ready bool) {
 	if cause != nil {
 		msg.prepared.Cancel()
 	} else {
-		cause = msg.prepared.Commit(segment.RefSize, xmit.Now)
+		cause = msg.prepared.Commit(segment.RefSize)
 		if cause != nil {
 			msg.mu.Lock()
 			msg.cause = cause
@@ -125,7 +125,7 @@ func (msg *heldMessage) finishIfAndUnlock(ready bool) {
 		}
 	}
 	if cause != nil && !msg.observed {
-		msg.route.Engine.Report(msg.route.NotSent(msg.to, cause))
+		msg.route.Router.Report(msg.route.NotSent(msg.to, cause))
 	}
 	_ = msg.end(cause) // a waiting sender gets the error from outcome
 	msg.ended.Store(true)

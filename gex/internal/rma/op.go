@@ -14,8 +14,8 @@ import (
 	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/wait"
 	"github.com/activemsg/activemsg/internal/wire"
-	"github.com/activemsg/activemsg/poller"
 	"github.com/activemsg/activemsg/xmit"
 )
 
@@ -66,7 +66,7 @@ func (o *op) admit(ctx context.Context, size int) error {
 		return down
 	}
 	if !e.MustNotWait() {
-		return e.AwaitRoom(ctx, o.rank)
+		return e.Router.AwaitRoom(ctx, o.rank)
 	}
 	overflow := &cmp.Or(e.Dispatcher.Current(), e.Dispatcher.Endpoints()[0]).Overflow
 	if overflow.Bytes() >= overflow.Cap {
@@ -82,7 +82,7 @@ func (o *op) begin(watchers []completion.Watcher) {
 		o.overflow.Add(o.spilled)
 	}
 	o.id = o.m.e.Completions.Begin(o.rank, completion.Local|completion.Remote, watchers...)
-	p := &o.m.peers[o.rank]
+	p := o.m.remote(o.rank)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ops == nil {
@@ -91,13 +91,13 @@ func (o *op) begin(watchers []completion.Watcher) {
 	p.ops[o.id] = o
 }
 
-func (p *peer) op(id completion.ID) *op {
+func (p *remote) op(id completion.ID) *op {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.ops[id]
 }
 
-func (p *peer) pending() []*op {
+func (p *remote) pending() []*op {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Collect(maps.Values(p.ops))
@@ -105,7 +105,7 @@ func (p *peer) pending() []*op {
 
 // post sends a request. If the peer is down, that ends the op.
 func (o *op) post(kind wire.Kind, first, second []byte) error {
-	err := o.m.e.Peer(o.rank).Post(wire.NewHead(kind, 0), first, second, xmit.Now)
+	err := o.m.e.Outbox(o.rank).Post(wire.NewHead(kind, 0), first, second, xmit.Adaptive)
 	if err != nil {
 		o.giveUp(err, errs.NotSent)
 	}
@@ -183,7 +183,7 @@ func (o *op) markAnsweredAndUnlock() {
 
 // end is the one place where an op gives back what it holds.
 func (o *op) end() {
-	e, p := o.m.e, &o.m.peers[o.rank]
+	e, p := o.m.e, o.m.remote(o.rank)
 	p.mu.Lock()
 	delete(p.ops, o.id)
 	p.mu.Unlock()
@@ -219,7 +219,7 @@ func (o *op) failure(cause error, fate func(error) error) error {
 
 // wait waits for a stage of the op, and cancels it if it cannot.
 func (o *op) wait(ctx context.Context, stage *atomic.Bool) error {
-	if err := o.m.e.Wait(ctx, &o.changed, poller.Reason{What: "the answer to", Detail: o, Rank: o.rank}, stage.Load); err != nil {
+	if err := o.m.e.Wait(ctx, &o.changed, wait.Reason{What: "the answer to", Detail: o, Rank: o.rank}, stage.Load); err != nil {
 		o.cancel(err)
 		return o.failure(err, errs.OutcomeUnknown)
 	}
@@ -246,8 +246,8 @@ func (o *op) cancel(cause error) {
 
 // flush waits for the ops that were begun with a rank before the call.
 func (m *Memory) flush(ctx context.Context, rank int) error {
-	for _, o := range m.peers[rank].pending() {
-		if err := m.e.Wait(ctx, &o.changed, poller.Reason{What: "the answer to", Detail: o, Rank: rank}, o.ended.Load); err != nil {
+	for _, o := range m.remote(rank).pending() {
+		if err := m.e.Wait(ctx, &o.changed, wait.Reason{What: "the answer to", Detail: o, Rank: rank}, o.ended.Load); err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"github.com/activemsg/activemsg/completion"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/segment"
@@ -21,13 +21,13 @@ type put struct {
 	list     segment.Cursor // what is left of the destination, if it is a list
 }
 
-// startPut sends t in a pair's order, or with a nil pair in none.
-func (o *op) startPut(t *Transfer, pair *xmit.Pair, watchers []completion.Watcher) {
+// startPut sends t in the order of a way's pair, or with a nil way in none.
+func (o *op) startPut(t *Transfer, way *xmit.Route, watchers []completion.Watcher) {
 	size := t.Local.Len()
 	o.m.count.sentPuts.Inc()
 	o.m.count.sentBytes.Add(uint64(size))
 	q := request{size: size, layout: t.Remote}
-	if size <= maxInline && pair == nil && len(t.Remote.Pieces) == 0 {
+	if size <= maxInline && way == nil && len(t.Remote.Pieces) == 0 {
 		var record [requestSize + maxInline]byte
 		t.Local.CopyTo(record[requestSize:]) // first, since a peer's death can end a begun op
 		o.begin(watchers)
@@ -44,10 +44,10 @@ func (o *op) startPut(t *Transfer, pair *xmit.Pair, watchers []completion.Watche
 	o.put, o.sending = p, true
 	o.begin(watchers)
 	p.request.id = o.id
-	if pair != nil {
-		pair.Start(&p.transfer, xmit.Now)
+	if way != nil {
+		way.Start(&p.transfer, xmit.Adaptive)
 	} else {
-		o.m.e.Peer(o.rank).Start(&p.transfer, xmit.Now)
+		o.m.e.Outbox(o.rank).Start(&p.transfer, xmit.Adaptive)
 	}
 }
 
@@ -72,7 +72,7 @@ func (p *put) Done(framed int, err error) {
 		o.giveUp(err, fate)
 	default:
 		// This fails only with the peer, and then the op is lost with it.
-		_ = o.m.e.Peer(o.rank).Post(wire.NewHead(kindPutCut, 0), wire.AppendWords(nil, uint64(o.id), uint64(framed)), nil, xmit.Now)
+		_ = o.m.e.Outbox(o.rank).Post(wire.NewHead(kindPutCut, 0), wire.AppendWords(nil, uint64(o.id), uint64(framed)), nil, xmit.Adaptive)
 	}
 	o.sent(err, fate)
 }
@@ -95,7 +95,7 @@ type putSink struct {
 	err     error
 }
 
-func (m *Memory) beginPut(from int, h wire.Head, body []byte, n int) (engine.Sink, error) {
+func (m *Memory) beginPut(from int, h wire.Head, body []byte, n int) (peer.Sink, error) {
 	s, _ := m.sinks.Get().(*putSink)
 	if s == nil {
 		s = &putSink{m: m}
@@ -139,7 +139,7 @@ func (s *putSink) Done(err error) {
 	switch m, q := s.m, &s.request; {
 	case err != nil:
 	case s.n == q.size:
-		m.answer(s.from, q.id, 0, s.err, xmit.Polled)
+		m.answer(s.from, q.id, 0, s.err, xmit.ByReader)
 	default:
 		m.arrive(s.from, q.id, arrival{s.n, q.size, s.err})
 	}
@@ -154,13 +154,13 @@ func (m *Memory) cutPut(from int, _ wire.Head, body []byte) error {
 
 // arrive adds to what is known of a put, and answers it when it is complete.
 func (m *Memory) arrive(from int, id completion.ID, news arrival) {
-	p := &m.peers[from]
+	p := m.remote(from)
 	if old, known := p.arriving[id]; known {
 		news = arrival{old.landed + news.landed, min(old.size, news.size), cmp.Or(old.err, news.err)}
 	}
 	if news.landed >= news.size {
 		delete(p.arriving, id)
-		m.answer(from, id, 0, news.err, xmit.Polled)
+		m.answer(from, id, 0, news.err, xmit.ByReader)
 		return
 	}
 	if p.arriving == nil {

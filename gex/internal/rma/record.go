@@ -2,7 +2,7 @@ package rma
 
 import (
 	"github.com/activemsg/activemsg/completion"
-	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/segment"
@@ -87,8 +87,8 @@ func refAt(body []byte, word int) segment.Ref {
 }
 
 // recordFuncs says who takes each kind of record that is not bulk.
-func (m *Memory) recordFuncs() map[wire.Kind]engine.RecordFunc {
-	return map[wire.Kind]engine.RecordFunc{
+func (m *Memory) recordFuncs() map[wire.Kind]peer.RecordFunc {
+	return map[wire.Kind]peer.RecordFunc{
 		kindPut:     inline(requestSize, m.beginPut),
 		kindPutCut:  sized(2*8, m.cutPut),
 		kindGet:     m.serveGet,
@@ -101,7 +101,7 @@ func (m *Memory) recordFuncs() map[wire.Kind]engine.RecordFunc {
 	}
 }
 
-func sized(size int, take engine.RecordFunc) engine.RecordFunc {
+func sized(size int, take peer.RecordFunc) peer.RecordFunc {
 	return func(from int, h wire.Head, body []byte) error {
 		if len(body) != size {
 			return wire.Malformed(h, "it has the wrong length")
@@ -111,7 +111,7 @@ func sized(size int, take engine.RecordFunc) engine.RecordFunc {
 }
 
 // inline takes a fragment whose bytes follow size others in its record.
-func inline(size int, begin engine.BulkFunc) engine.RecordFunc {
+func inline(size int, begin peer.BulkFunc) peer.RecordFunc {
 	return func(from int, h wire.Head, body []byte) error {
 		if len(body) < size {
 			return wire.Malformed(h, "it is cut short")
@@ -136,7 +136,7 @@ func (m *Memory) answer(to int, id completion.ID, value uint64, err error, mode 
 	if err != nil {
 		cause = errs.Append(nil, err)
 	}
-	_ = m.e.Peer(to).Post(wire.NewHead(kindAnswer, 0), wire.AppendWords(words[:0], uint64(id), value), cause, mode) // a dead peer needs none
+	_ = m.e.Outbox(to).Post(wire.NewHead(kindAnswer, 0), wire.AppendWords(words[:0], uint64(id), value), cause, mode) // a dead peer needs none
 }
 
 func (m *Memory) takeAnswer(from int, h wire.Head, body []byte) error {
@@ -147,7 +147,7 @@ func (m *Memory) takeAnswer(from int, h wire.Head, body []byte) error {
 	if len(body) > 2*8 {
 		cause = errs.Decode(body[2*8:])
 	}
-	if o := m.peers[from].op(completion.ID(wire.Word(body, 0))); o != nil && !o.answer(wire.Word(body, 1), cause) {
+	if o := m.remote(from).op(completion.ID(wire.Word(body, 0))); o != nil && !o.answer(wire.Word(body, 1), cause) {
 		return wire.Malformed(h, "it does not fit its get")
 	}
 	return nil

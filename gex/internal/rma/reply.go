@@ -32,7 +32,7 @@ func (m *Memory) serveGet(from int, h wire.Head, body []byte) error {
 	}
 	s, mem, err := m.table.Pin(q.layout.Ref, segment.Read)
 	if err != nil {
-		m.answer(from, q.id, uint64(size), err, xmit.Polled)
+		m.answer(from, q.id, uint64(size), err, xmit.ByReader)
 		return nil
 	}
 	r := &reply{m: m, to: from, id: q.id, offset: q.offset, segment: s, source: q.layout.Walk(mem)}
@@ -41,11 +41,11 @@ func (m *Memory) serveGet(from int, h wire.Head, body []byte) error {
 		head, _, _ := r.Frame(record[:0], 0, size)
 		gather.Read(&r.source, record[dataSize:][:size])
 		r.Done(size, nil)
-		_ = m.e.Peer(from).Post(head, record[:dataSize+size], nil, xmit.Polled) // a dead peer needs none
+		_ = m.e.Outbox(from).Post(head, record[:dataSize+size], nil, xmit.ByReader) // a dead peer needs none
 		return nil
 	}
 	r.transfer = xmit.Transfer{Source: &r.source, Size: size, Framer: r, Volatile: true}
-	m.e.Peer(from).Start(&r.transfer, xmit.Polled)
+	m.e.Outbox(from).Start(&r.transfer, xmit.ByReader)
 	m.mu.Lock()
 	if !r.unpinned.Load() {
 		m.replies[r] = struct{}{}
@@ -66,7 +66,7 @@ func (r *reply) Frame(body []byte, offset, n int) (wire.Head, []byte, int) {
 func (r *reply) Done(framed int, err error) {
 	r.unpin()
 	if err != nil {
-		r.m.answer(r.to, r.id, uint64(r.transfer.Size-framed), err, xmit.Now)
+		r.m.answer(r.to, r.id, uint64(r.transfer.Size-framed), err, xmit.Adaptive)
 	} else {
 		r.m.count.served.Inc()
 	}

@@ -14,16 +14,17 @@ import (
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/internal/byrank"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/segment"
 )
 
 // Memory is one rank's segments, and its accesses to everybody's.
 type Memory struct {
-	e     *engine.Engine
-	table *segment.Table
-	peers []peer
-	count counters
+	e       *engine.Engine
+	table   *segment.Table
+	remotes byrank.Table[remote]
+	count   counters
 
 	sinks      sync.Pool // of *putSink
 	background sync.WaitGroup
@@ -35,7 +36,8 @@ type Memory struct {
 }
 
 // A peer is what this rank keeps about accesses to and from one other rank.
-type peer struct {
+// remote is what this rank keeps for another, from its first use.
+type remote struct {
 	mapped    segment.Mappings
 	arriving  map[completion.ID]arrival // its partly arrived puts; only the goroutine that reads its link uses this
 	getter    getter
@@ -49,14 +51,14 @@ type peer struct {
 
 // New adds remote memory to an engine that has not joined.
 func New(e *engine.Engine) *Memory {
-	m := &Memory{e: e, peers: make([]peer, e.Size), replies: map[*reply]struct{}{}, mappers: map[*segment.Segment][]int{}}
+	m := &Memory{e: e, replies: map[*reply]struct{}{}, mappers: map[*segment.Segment][]int{}}
 	m.table = segment.NewTable(e.Rank, m.fault)
 	for kind, take := range m.recordFuncs() {
-		e.OnRecord(kind, take)
+		e.Peers.OnRecord(kind, take)
 	}
-	e.OnBulk(kindPut, m.beginPut)
-	e.OnBulk(kindData, m.beginData)
-	e.Dispatcher.Resolve = m.resolve
+	e.Peers.OnBulk(kindPut, m.beginPut)
+	e.Peers.OnBulk(kindData, m.beginData)
+	e.Dispatcher.OnLong(m.resolve)
 	keep := context.AfterFunc(e.Context, m.table.Close) // for an engine that never joins
 	e.OnStart(func() {
 		keep()
@@ -64,10 +66,14 @@ func New(e *engine.Engine) *Memory {
 			e.Mesh.Serve(service, m.serveFetch)
 		}
 	})
-	e.OnDown(func(err *errs.PeerError, _ bool) { m.peers[err.Rank].fail(err) })
+	e.Peers.OnDown(func(err *errs.PeerError, _ bool) { m.remote(err.Rank).fail(err) })
 	e.OnFlush(m.flush)
 	e.OnStop(m.stop)
 	return m
+}
+
+func (m *Memory) remote(rank int) *remote {
+	return m.remotes.Ensure(rank, func() *remote { return new(remote) })
 }
 
 func (m *Memory) fault(step segment.Step) error {
@@ -91,8 +97,8 @@ func (m *Memory) stop() {
 	m.stopped = true
 	m.mu.Unlock()
 	m.background.Wait()
-	for rank := range m.peers {
-		m.peers[rank].fail(errs.ErrClosed)
+	for rank := range m.e.Size() {
+		m.remote(rank).fail(errs.ErrClosed)
 	}
 	segments := m.table.List()
 	m.table.Close()
@@ -101,7 +107,7 @@ func (m *Memory) stop() {
 	}
 }
 
-func (p *peer) fail(err error) {
+func (p *remote) fail(err error) {
 	p.mapped.Close()
 	for _, o := range p.pending() {
 		o.lose(err)
@@ -113,7 +119,7 @@ func (m *Memory) check(ctx context.Context, r segment.Ref, access segment.Access
 	switch {
 	case r.Check() != nil:
 		return r.Check()
-	case uint(r.Rank) >= uint(len(m.peers)):
+	case m.e.Directory.Get(int(r.Rank)) == nil:
 		return r.Stale()
 	case access == segment.Write && r.ReadOnly() && !m.owns(r):
 		return r.Unwritable()
@@ -139,8 +145,8 @@ func (m *Memory) owns(r segment.Ref) bool { return int(r.Rank) == m.e.Rank }
 // If it returns nil, the caller takes the general path, which either says what is
 // wrong or reaches the memory another way.
 func (m *Memory) tryPinMapped(ctx context.Context, r segment.Ref, access segment.Access) *segment.Segment {
-	if uint(r.Rank) < uint(len(m.peers)) {
-		if s := m.peers[r.Rank].mapped.Find(r); s != nil && s.TryPin(r, access) {
+	if p := m.remotes.Get(int(r.Rank)); p != nil {
+		if s := p.mapped.Find(r); s != nil && s.TryPin(r, access) {
 			if ctx.Err() == nil && !m.e.MustNotWait() {
 				return s
 			}
@@ -156,7 +162,7 @@ func (m *Memory) direct(r segment.Ref, access segment.Access) (*segment.Segment,
 	if m.owns(r) {
 		return m.table.Pin(r, segment.Read)
 	}
-	s := m.peers[r.Rank].mapped.Find(r)
+	s := m.remote(int(r.Rank)).mapped.Find(r)
 	if s == nil {
 		m.mapSoon(r)
 		return nil, nil, nil

@@ -48,7 +48,7 @@ func (m *Memory) Free(s *segment.Segment) error {
 	delete(m.mappers, s)
 	m.mu.Unlock()
 	for _, rank := range mappers {
-		_ = m.e.Peer(rank).Post(wire.NewHead(kindFreed, 0), s.Ref().Append(nil), nil, xmit.Now) // a dead peer maps nothing
+		_ = m.e.Outbox(rank).Post(wire.NewHead(kindFreed, 0), s.Ref().Append(nil), nil, xmit.Adaptive) // a dead peer maps nothing
 	}
 	return nil
 }

@@ -51,9 +51,9 @@ func (m *Memory) Stats() Stats {
 		s.Segments++
 		s.SegmentBytes += len(own.Bytes())
 	}
-	for rank := range m.peers {
-		s.Mappings += len(m.peers[rank].mapped.List())
-		s.PeakReverseGets = max(s.PeakReverseGets, m.peers[rank].getter.peakInFlight())
+	for rank := range m.e.Size() {
+		s.Mappings += len(m.remote(rank).mapped.List())
+		s.PeakReverseGets = max(s.PeakReverseGets, m.remote(rank).getter.peakInFlight())
 	}
 	return s
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"time"
 
 	"go.uber.org/atomic"
 
@@ -59,13 +60,14 @@ func newRound(seed uint64) *round {
 	} else if runtime.GOOS != "linux" {
 		r.config.Transport = "unix"
 	}
+	r.config.Spin = pick(rng, 0, 0, -1, 5*time.Microsecond)
 	return r
 }
 
 func (r *round) String() string {
 	c := r.config
-	return fmt.Sprintf("%d ranks of %d workers on %s, checksum %s, lanes %d, TLS %t, refusals 1/%d, cuts 1/%d, %+v",
-		r.ranks, r.workers, c.Transport, c.Checksum, c.Lanes, c.TLS, r.refusals, r.cuts, c.Limits)
+	return fmt.Sprintf("%d ranks of %d workers on %s, checksum %s, lanes %d, TLS %t, spin %v, refusals 1/%d, cuts 1/%d, %+v",
+		r.ranks, r.workers, c.Transport, c.Checksum, c.Lanes, c.TLS, c.Spin, r.refusals, r.cuts, c.Limits)
 }
 
 // random returns the round's stream of numbers with the given name.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/activemsg/activemsg/internal/status"
-	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/internal/wait"
 )
 
 // keptAlarms is how many alarms a rank remembers for the tools.
@@ -50,13 +50,13 @@ func (w *Watchdog) raise(account string) {
 // ranks that a wait depends on, if its deadline is near.
 func (w *Watchdog) checkStalls() {
 	e := w.engine
-	var parked []poller.Parked
+	var parked []wait.Parked
 	if e.Started() {
-		parked = e.Poller.Waits()
+		parked = e.Poller.Parked.List()
 	}
 	now := e.Clock.Now()
 	w.askAhead(parked, now)
-	old := func(p poller.Parked) bool { return now-p.Since >= w.patience }
+	old := func(p wait.Parked) bool { return now-p.Since >= w.patience }
 	if w.patience < 0 || e.Started() && !slices.ContainsFunc(parked, old) && len(w.listGroupWaits()) == 0 && w.sampler.longestRun(now) < w.patience {
 		w.alarms.ongoing = nil
 		return

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/internal/wait"
 )
 
 // An expired deadline says what the awaited ranks are doing. They are asked
@@ -30,7 +30,7 @@ type account struct {
 	made time.Duration
 }
 
-func (w *Watchdog) askAhead(parked []poller.Parked, now time.Duration) {
+func (w *Watchdog) askAhead(parked []wait.Parked, now time.Duration) {
 	asked := map[int]bool{}
 	for _, p := range parked {
 		if !p.Deadline.IsZero() && !asked[p.Rank] && now-p.Since >= recent/2 && time.Until(p.Deadline) < lead {
@@ -47,7 +47,7 @@ func (w *Watchdog) askAhead(parked []poller.Parked, now time.Duration) {
 func (w *Watchdog) Ask(rank int) { w.peerStatus.ask(rank, recent) }
 
 // explain is the poller's hook for a wait whose deadline has expired.
-func (w *Watchdog) explain(p poller.Parked) string {
+func (w *Watchdog) explain(p wait.Parked) string {
 	ranks := first(w.awaited(p.Reason), maxAsked)
 	waited := w.engine.Clock.Now() - p.Since
 	for _, rank := range ranks {

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	questionKind = wire.MemberKinds + 8 + iota // empty
-	answerKind                                 // a status.Rank, as JSON
+	questionKind = wire.StatusKinds + iota // empty
+	answerKind                             // a status.Rank, as JSON
 )
 
 // peerStatus asks peers what they are doing, caches their answers, and collects their
@@ -41,15 +41,15 @@ type cachedStatus struct {
 func (c *peerStatus) init(e *engine.Engine) {
 	c.engine, c.asked, c.answered = e, make(chan struct{}, 1), make(chan struct{})
 	c.askers, c.peers = map[int]bool{}, map[int]*cachedStatus{}
-	e.OnRecord(questionKind, c.takeQuestion)
-	e.OnRecord(answerKind, c.takeAnswer)
+	e.Peers.OnBackgroundRecord(questionKind, c.takeQuestion)
+	e.Peers.OnBackgroundRecord(answerKind, c.takeAnswer)
 }
 
 // ask asks a peer, unless its last answer is younger than age or one is awaited.
 // It reports whether an answer is awaited now, and if so when the question was sent.
 func (c *peerStatus) ask(rank int, age time.Duration) (asked time.Duration, awaited bool) {
 	e := c.engine
-	if leaving, _ := e.Parting(); leaving || e.Check(rank) != nil || rank == e.Rank || e.Down(rank) != nil {
+	if leaving, _ := e.Peers.Leaving(); leaving || e.Peers.Check(rank) != nil || rank == e.Rank || e.Down(rank) != nil {
 		return 0, false
 	}
 	now := e.Clock.Now()
@@ -65,7 +65,7 @@ func (c *peerStatus) ask(rank int, age time.Duration) (asked time.Duration, awai
 	asked, awaited = p.asked, p.awaited
 	c.mu.Unlock()
 	if due {
-		_ = e.Peer(rank).Post(wire.NewHead(questionKind, 0), nil, nil, xmit.Soon) // a dead peer is known by Down
+		_ = e.Outbox(rank).Post(wire.NewHead(questionKind, 0), nil, nil, xmit.ByInjector) // a dead peer is known by Down
 	}
 	return asked, awaited
 }
@@ -88,7 +88,7 @@ func (c *peerStatus) answer(r *status.Rank) {
 	c.mu.Unlock()
 	body := encode(*r)
 	for rank := range askers {
-		_ = c.engine.Peer(rank).Post(wire.NewHead(answerKind, 0), body, nil, xmit.Soon) // a dead peer needs none
+		_ = c.engine.Outbox(rank).Post(wire.NewHead(answerKind, 0), body, nil, xmit.ByInjector) // a dead peer needs none
 	}
 }
 
@@ -156,7 +156,7 @@ func (c *peerStatus) forget() {
 // view returns this rank's own status with the answers that are younger than age. A
 // peer that has left a question unanswered for silence or longer is marked silent.
 func (c *peerStatus) view(own *status.Rank, age, silence time.Duration) *status.View {
-	v, now := status.NewView(c.engine.Size), c.engine.Clock.Now()
+	v, now := status.NewView(c.engine.Size()), c.engine.Clock.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for rank, p := range c.peers {

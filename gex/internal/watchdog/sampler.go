@@ -2,6 +2,7 @@ package watchdog
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
 	"github.com/activemsg/activemsg/gex/internal/engine"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 )
 
 const (
@@ -36,9 +38,9 @@ func (s *timed[T]) see(value T, now time.Duration) (changed bool) {
 
 // activity is what runs on an endpoint.
 type activity struct {
-	handler  *dispatch.Handler // nil for Do
-	running  bool
-	position dispatch.Position
+	handler *dispatch.Handler // nil for Do
+	running bool
+	begun   uint64 // see dispatch.Endpoint.Begun
 }
 
 // callback identifies the running completion callback by how many have returned
@@ -68,12 +70,11 @@ type sampler struct {
 
 	sampled time.Duration
 	tasks   map[*dispatch.Handler]int
-	times   map[*dispatch.Handler]time.Duration
 }
 
 func (s *sampler) init(e *engine.Engine, teams *collective.Node, pause time.Duration) {
 	s.engine, s.teams, s.pause = e, teams, pause
-	s.endpoints, s.times = map[*dispatch.Endpoint]*timed[activity]{}, map[*dispatch.Handler]time.Duration{}
+	s.endpoints = map[*dispatch.Endpoint]*timed[activity]{}
 }
 
 func (s *sampler) begin() {
@@ -94,14 +95,16 @@ func (s *sampler) sampleHandlers(thorough bool) (moved bool) {
 	s.sampled, moved = now, s.lookLocked(now)
 	for _, o := range s.endpoints {
 		if h := o.value.handler; o.value.running && h != nil && !h.Concurrent {
-			s.times[h] += elapsed
+			h.Time.Add(elapsed)
 		}
 	}
 	if busy, _ := s.engine.Dispatcher.Load(); thorough || busy <= fewTasks {
 		s.tasks = s.engine.Dispatcher.Tasks()
 	}
 	for h, n := range s.tasks {
-		s.times[h] += elapsed * time.Duration(n)
+		if h != nil {
+			h.Time.Add(elapsed * time.Duration(n))
+		}
 	}
 	return moved
 }
@@ -115,14 +118,18 @@ func (s *sampler) lookLocked(now time.Duration) (moved bool) {
 		}
 	}
 	s.looked = now
-	for _, e := range s.engine.Dispatcher.Endpoints() {
+	endpoints := s.engine.Dispatcher.Endpoints()
+	for _, e := range endpoints {
 		if s.endpoints[e] == nil {
 			s.endpoints[e] = new(timed[activity])
 		}
 		h, running := e.Running()
-		moved = s.endpoints[e].see(activity{h, running, e.Position()}, now) || moved
+		moved = s.endpoints[e].see(activity{h, running, e.Begun()}, now) || moved
 	}
-	unfinished, ever := s.engine.Callbacks()
+	if len(s.endpoints) > len(endpoints) {
+		maps.DeleteFunc(s.endpoints, func(e *dispatch.Endpoint, _ *timed[activity]) bool { return !slices.Contains(endpoints, e) })
+	}
+	unfinished, ever := s.engine.Completer.Load()
 	moved = s.callback.see(callback{unfinished > 0, ever - unfinished}, now) || moved
 	if moved {
 		s.moved = now
@@ -134,10 +141,10 @@ func (s *sampler) lookLocked(now time.Duration) (moved bool) {
 func (s *sampler) sampleProgress() time.Duration {
 	e := s.engine
 	var events uint64
-	for rank := range e.Size {
-		if in := e.State(rank); in.Dialled {
-			out := e.Peer(rank).Stats()
-			events += in.Received + in.Fragments + out.Sent + out.Fragments
+	for _, p := range e.Peers.All() {
+		if p.State() != peer.Idle {
+			in, out := p.Received(), p.Outbox.Stats()
+			events += in.Counted + in.Fragments + out.Sent + out.Fragments
 		}
 	}
 	for _, team := range s.teams.Snapshot() {
@@ -173,13 +180,6 @@ func (s *sampler) longestRun(now time.Duration) (longest time.Duration) {
 		longest = max(longest, now-s.callback.since)
 	}
 	return longest
-}
-
-// HandlerTimes estimates the time spent in each handler.
-func (w *Watchdog) HandlerTimes() map[*dispatch.Handler]time.Duration {
-	w.sampler.mu.Lock()
-	defer w.sampler.mu.Unlock()
-	return maps.Clone(w.sampler.times)
 }
 
 func processCPU() time.Duration {

@@ -9,8 +9,9 @@ import (
 
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/status"
-	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/internal/wait"
 )
 
 // Status says what the rank is doing. It takes no lock that the program's code
@@ -26,16 +27,15 @@ func (w *Watchdog) Status() *status.Rank {
 		r.Phase, r.Waits = status.Joining, []status.Wait{{What: "in Join", Link: "for", Goroutines: 1, For: r.Uptime - began}}
 		return r
 	}
-	if leaving, _ := e.Parting(); leaving {
+	if leaving, _ := e.Peers.Leaving(); leaving {
 		r.Phase = status.Leaving
 	}
-	for rank := range e.Size {
-		in := e.State(rank)
-		if in.Down != nil {
-			r.Down[rank] = in.Down.Err.Error()
+	for rank, p := range e.Peers.All() {
+		if down := p.Down(); down != nil {
+			r.Down[rank] = down.Err.Error()
 		}
-		if in.Dialled {
-			out := e.Peer(rank).Stats()
+		if p.State() != peer.Idle {
+			in, out := p.Received(), p.Outbox.Stats()
 			r.Sent.Messages, r.Sent.Bytes = r.Sent.Messages+out.Messages, r.Sent.Bytes+out.Bytes
 			r.Received.Messages, r.Received.Bytes = r.Received.Messages+in.Messages, r.Received.Bytes+in.PayloadBytes
 		}
@@ -94,8 +94,8 @@ func (o activity) name(e *dispatch.Endpoint) string {
 
 // waits groups the parked waits.
 func (w *Watchdog) waits(teams []collective.Status) (waits []status.Wait) {
-	parked, now := w.engine.Poller.Waits(), w.engine.Clock.Now()
-	slices.SortFunc(parked, func(a, b poller.Parked) int { return cmp.Compare(a.Since, b.Since) })
+	parked, now := w.engine.Poller.Parked.List(), w.engine.Clock.Now()
+	slices.SortFunc(parked, func(a, b wait.Parked) int { return cmp.Compare(a.Since, b.Since) })
 	index := map[string]int{}
 	for _, p := range parked {
 		key := p.String()
@@ -103,7 +103,7 @@ func (w *Watchdog) waits(teams []collective.Status) (waits []status.Wait) {
 			waits[i].Goroutines++
 			continue
 		}
-		wait := status.Wait{What: "for " + poller.Reason{What: p.What, Detail: p.Detail, Rank: -1}.String(), Link: "from", Goroutines: 1, For: now - p.Since}
+		wait := status.Wait{What: "for " + wait.Reason{What: p.What, Detail: p.Detail, Rank: -1}.String(), Link: "from", Goroutines: 1, For: now - p.Since}
 		if team, is := p.Detail.(*collective.Team); is {
 			i := slices.IndexFunc(teams, func(t collective.Status) bool { return t.ID == team.ID() && t.Running })
 			if i < 0 {
@@ -122,14 +122,14 @@ func (w *Watchdog) waits(teams []collective.Status) (waits []status.Wait) {
 }
 
 // awaited returns the ranks on which a wait outside a collective may depend.
-func (w *Watchdog) awaited(why poller.Reason) (ranks []int) {
+func (w *Watchdog) awaited(why wait.Reason) (ranks []int) {
 	if why.Rank >= 0 {
 		return []int{why.Rank}
 	}
 	if _, is := why.Detail.(*collective.Team); is {
 		return nil
 	}
-	for rank := range w.engine.Size {
+	for rank := range w.engine.Size() {
 		if w.engine.Completions.Pending(rank) > 0 {
 			ranks = append(ranks, rank)
 		}

@@ -25,7 +25,7 @@ func (w *Watchdog) jobName() string {
 		return probe.JobName(os.Getenv("GEX_ADDR"))
 	case e.Started():
 		return probe.JobName(string(e.JobID[:]))
-	case e.Size == 1:
+	case e.Size() == 1:
 		return probe.JobName(rand.Text())
 	default:
 		if addr := e.Job.Addr(); addr != "" {
@@ -48,7 +48,7 @@ func (w *Watchdog) listen() {
 	go func() { // It exists to set the pprof labels, which the listener's goroutines inherit
 		pprof.SetGoroutineLabels(poller.Role(e.Context, "gexstat"))
 		var err error
-		w.listener, err = probe.Serve(probe.NewPlace(job, e.Rank, e.Size), func(q probe.Question) probe.Answer { return w.answer(job, q) })
+		w.listener, err = probe.Serve(probe.NewPlace(job, e.Rank, e.Size()), func(q probe.Question) probe.Answer { return w.answer(job, q) })
 		opened <- err
 	}()
 	if err := <-opened; err != nil {

@@ -72,7 +72,8 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 	}
 	w.sampler.init(e, teams, w.round+min(max(patience/2, 100*time.Millisecond), 2*time.Second))
 	w.peerStatus.init(e)
-	e.Explain, teams.PeerStatus = w.explain, w
+	teams.PeerStatus = w
+	e.OnDeadline(w.explain)
 	e.OnStart(func() {
 		w.lifecycle.Lock()
 		defer w.lifecycle.Unlock()
@@ -80,7 +81,7 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 	})
 	e.OnJoin(func(context.Context) error {
 		if e.Mesh != nil {
-			_, nearby := e.Mesh.Nearby()
+			nearby, _ := e.Mesh.Nearby()
 			w.ranksPerCore.Store(int64(nearby / runtime.NumCPU()))
 		}
 		return nil
@@ -88,7 +89,7 @@ func Attach(e *engine.Engine, teams *collective.Node, patience time.Duration, st
 	e.OnStop(func() {
 		w.lifecycle.Lock()
 		defer w.lifecycle.Unlock()
-		_, reason := e.Parting()
+		_, reason := e.Peers.Leaving()
 		w.over = true
 		w.stop(reason)
 	})

@@ -1,0 +1,220 @@
+package dispatch
+
+import (
+	"slices"
+
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// Inbound takes the records of one peer's pairs. Only the reader calls it.
+type Inbound struct {
+	// Messages and Bytes count the messages that have arrived, and their payloads.
+	Messages, Bytes cpu.Word
+
+	d      *Dispatcher
+	outbox *xmit.Outbox
+	routes []*routePage     // by tag
+	flows  map[uint64]*flow // by the peer's id for the pair
+	spare  queue            // gathers the handlers of messages that are bound for an inbox
+}
+
+// Routes are kept in pages, since their Bind records may come in any order.
+const pageSize = 256
+
+type routePage [pageSize]route
+
+// unbound stands for every page that no Bind record has touched. It is never written.
+var unbound routePage
+
+// route is the receiving end of an xmit.Route. Its flow is nil while its tag is not bound.
+type route struct {
+	flow     *flow
+	handler  *Handler
+	expected *Signature // by the sender
+	// The kind and flags of the last message that passed the check, and where in its body
+	// the payload started. Later messages like it need no check.
+	form  uint32
+	start int32
+}
+
+// NewInbound returns the receiving side of the peer that outbox leads to.
+func (d *Dispatcher) NewInbound(outbox *xmit.Outbox) *Inbound {
+	return &Inbound{d: d, outbox: outbox, flows: map[uint64]*flow{}}
+}
+
+// route returns a tag's route, whose flow is nil if the tag is not bound.
+func (in *Inbound) route(tag int) *route {
+	page := &unbound
+	if uint(tag)/pageSize < uint(len(in.routes)) {
+		page = in.routes[uint(tag)/pageSize]
+	}
+	return &page[uint(tag)%pageSize]
+}
+
+// Bind takes a Bind record.
+func (in *Inbound) Bind(h wire.Head, body []byte) error {
+	expected, ok := ParseSignature(body[min(8, len(body)):])
+	if !ok || in.route(h.Tag()).flow != nil {
+		return wire.Malformed(h, "it names no handler, or its tag is in use")
+	}
+	pair := wire.Word(body, 0)
+	f := in.flows[pair]
+	if f == nil {
+		f = in.d.newFlow(in, pair, expected.Endpoint)
+		in.flows[pair] = f
+	}
+	if f.endpoint.Name != expected.Endpoint {
+		return wire.Malformed(h, "its pair leads to another endpoint")
+	}
+	f.routes++
+	page := h.Tag() / pageSize
+	for page >= len(in.routes) {
+		in.routes = append(in.routes, &unbound)
+	}
+	if in.routes[page] == &unbound {
+		in.routes[page] = new(routePage)
+	}
+	in.routes[page][h.Tag()%pageSize] = route{flow: f, handler: in.find(&expected), expected: &expected}
+	return nil
+}
+
+// find returns the handler that a sender expects, or else a stand-in that refuses
+// every message.
+func (in *Inbound) find(expected *Signature) *Handler {
+	h := in.d.Handler(expected.Name)
+	switch {
+	case h == nil || !h.Serves():
+		return &Handler{Name: expected.Name}
+	case h.Layout != expected.Layout || h.Endpoint.Name != expected.Endpoint:
+		return &Handler{Name: expected.Name, refusal: Mismatch(*expected, []int{in.outbox.Rank}, h.Signature(), []int{in.d.cfg.Rank})}
+	}
+	return h
+}
+
+// Unbind takes an Unbind record.
+func (in *Inbound) Unbind(h wire.Head, body []byte) error {
+	r := in.route(h.Tag())
+	if r.flow == nil || len(body) < 8 || r.flow.assembling() {
+		return errNoRoute(h)
+	}
+	f, last := r.flow, wire.Word(body, 0) != 0
+	*r = route{}
+	f.routes--
+	if last && f.routes > 0 {
+		return wire.Malformed(h, "it ends a pair that has other routes")
+	}
+	if last {
+		delete(in.flows, f.pair)
+		in.d.endFlow(f)
+	}
+	return nil
+}
+
+// Close forgets all that the peer has bound or begun to send.
+func (in *Inbound) Close() {
+	for _, f := range in.flows {
+		f.drop()
+		in.d.endFlow(f)
+	}
+	clear(in.flows)
+	in.routes = nil
+}
+
+// check checks a Message or Open record for a route, and returns where its payload starts.
+func (in *Inbound) check(r *route, h wire.Head, body []byte) (start int, err error) {
+	if r.flow == nil || r.flow.assembling() {
+		return 0, errNoRoute(h)
+	}
+	if !r.handler.Serves() {
+		r.handler, r.form = in.find(r.expected), 0 // it may have been registered since
+	}
+	if h.Has(wire.Bulk|wire.Counted) || r.handler.Replies && !h.Has(wire.HasID) || h.Has(wire.Long) && in.d.resolve == nil {
+		return 0, wire.Malformed(h, "its flags do not suit its handler")
+	}
+	start = wire.PrefixLen(h, body) + r.handler.headerSpace
+	if start > len(body) {
+		return 0, wire.Malformed(h, "it is shorter than its header")
+	}
+	if h.Kind() == wire.Message && !h.Has(wire.HasMetadata) { // whose length varies
+		r.form, r.start = h.Form(), int32(start)
+	}
+	return start, nil
+}
+
+// checked says whether h is that of a message like the last that passed the check.
+func (r *route) checked(h wire.Head) bool {
+	return r.form == h.Form() && h.Len() >= int(r.start) && r.handler.Serves()
+}
+
+// Deliver takes whole messages of one pair from the start of b, which has at least one,
+// and returns their size. b lies in the pass's buffer. If the poller can claim their
+// endpoint they become its work, and else they are copied to the inbox.
+func (in *Inbound) Deliver(pass *poller.Pass, b []byte) (size int, err error) {
+	h := wire.ReadHead(b)
+	r := in.route(h.Tag())
+	f, start := r.flow, int(r.start)
+	if !r.checked(h) || f.assembling() {
+		start, err = in.check(r, h, b[wire.HeadSize:][:h.Len()])
+		if err != nil {
+			return 0, err
+		}
+	}
+	to := &in.spare
+	if f.endpoint.claim(pass) {
+		to = &f.endpoint.work
+	}
+	size, messages, bytes := h.Size(), 1, h.Len()-start
+	r.handler.count(bytes)
+	to.handlers = append(to.handlers, r.handler)
+	if size < len(b) {
+		messages, size, bytes = in.listMore(to, f, b, size, bytes)
+	}
+	in.count(pass, messages, bytes)
+	if to == &in.spare {
+		err = f.enqueue(to.handlers, b[:size])
+		to.clear()
+	} else {
+		to.add(f, b[:size])
+	}
+	return size, err
+}
+
+// listRoom is the fewest messages that listMore makes room for.
+const listRoom = 256
+
+// listMore notes the handlers of the messages of f that follow the first in b, up to one that
+// needs a check. It takes the first's size and that of its payload, and returns the totals.
+func (in *Inbound) listMore(to *queue, f *flow, b []byte, size, bytes int) (messages, _, _ int) {
+	to.handlers = slices.Grow(to.handlers, listRoom)
+	room, n := to.handlers[len(to.handlers):cap(to.handlers)], 0
+	for ; n < len(room) && size+wire.HeadSize <= len(b); n++ {
+		h := wire.HeadAt(b, size)
+		r, end := in.route(h.Tag()), size+h.Size()
+		if r.flow != f || end > len(b) || !r.checked(h) {
+			break
+		}
+		payload := h.Len() - int(r.start)
+		r.handler.count(payload)
+		room[n], size, bytes = r.handler, end, bytes+payload
+	}
+	to.handlers = to.handlers[:len(to.handlers)+n]
+	return 1 + n, size, bytes
+}
+
+func (in *Inbound) count(pass *poller.Pass, messages, bytes int) {
+	pass.Messages += messages
+	in.Messages.Add(uint64(messages))
+	in.Bytes.Add(uint64(bytes))
+}
+
+func (h *Handler) count(bytes int) {
+	h.Messages.Add(1)
+	h.Bytes.Add(uint64(bytes))
+}
+
+func errNoRoute(h wire.Head) error {
+	return wire.Malformed(h, "its tag is not bound, or it interrupts a large message")
+}

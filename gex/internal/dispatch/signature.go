@@ -1,0 +1,82 @@
+package dispatch
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/wire"
+)
+
+// Signature is how one rank describes a handler to another.
+type Signature struct {
+	Name, Layout, Endpoint string
+	Serves                 bool
+	Timed                  bool // it wants to know how long its callers will wait
+}
+
+// Signature describes h as it is now.
+func (h *Handler) Signature() Signature {
+	return Signature{h.Name, h.Layout, h.Endpoint.Name, h.Serves(), h.Replies && h.Concurrent}
+}
+
+func (s Signature) String() string {
+	text := s.Layout
+	if s.Timed {
+		text += ", concurrent"
+	}
+	if s.Endpoint != "" {
+		text += fmt.Sprintf(", on endpoint %q", s.Endpoint)
+	}
+	return text
+}
+
+// Append encodes s.
+func (s Signature) Append(b []byte) []byte {
+	var flags byte
+	if s.Serves {
+		flags |= 1
+	}
+	if s.Timed {
+		flags |= 2
+	}
+	return wire.AppendText(wire.AppendText(wire.AppendText(append(b, flags), s.Name), s.Layout), s.Endpoint)
+}
+
+// ParseSignature decodes what Append encoded, and ignores what follows it.
+func ParseSignature(b []byte) (s Signature, ok bool) {
+	if len(b) == 0 {
+		return s, false
+	}
+	s.Serves, s.Timed, b = b[0]&1 != 0, b[0]&2 != 0, b[1:]
+	for _, field := range []*string{&s.Name, &s.Layout, &s.Endpoint} {
+		*field, b, ok = wire.CutText(b)
+		if !ok {
+			return s, false
+		}
+	}
+	return s, validName(s.Name) && len(s.Layout) <= 2*maxLayout && len(s.Endpoint) <= MaxName
+}
+
+// Mismatch is the error of ranks that describe a handler in two ways.
+func Mismatch(a Signature, ranksA []int, b Signature, ranksB []int) error {
+	return fmt.Errorf("%w: handler %q is %s on %s, but %s on %s: make them the same",
+		errs.ErrMismatch, a.Name, a, errs.Ranks(ranksA), b, errs.Ranks(ranksB))
+}
+
+// NoHandler is the error of a message for a handler that its target lacks.
+func NoHandler(name string, from, to int) error {
+	return fmt.Errorf("%w: rank %d does not serve %q, which rank %d sends to: register it there first", errs.ErrNoHandler, to, name, from)
+}
+
+// maxLayout keeps a signature well within a control record.
+const maxLayout = 2 << 10
+
+// clip shortens a layout, so that two that differ still do.
+func clip(layout string) string {
+	if len(layout) <= maxLayout {
+		return layout
+	}
+	return fmt.Sprintf("%s... (digest %.16x)", strings.ToValidUTF8(layout[:maxLayout], ""), sha256.Sum256([]byte(layout)))
+}

@@ -1,0 +1,42 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/activemsg/activemsg/internal/wait"
+)
+
+// hooks connect the layers above to the engine's life. They are all set before Join.
+type hooks struct {
+	starts  []func()
+	joins   []func(context.Context) error
+	flushes []func(ctx context.Context, rank int) error
+	stops   []func()
+	explain func(wait.Parked) string
+}
+
+// OnStart has f called when the ranks have met, before any traffic.
+func (h *hooks) OnStart(f func()) { h.starts = append(h.starts, f) }
+
+// OnJoin has f called as the last step of Join, when traffic flows. An error
+// fails Join and closes the engine; but after its context's, the next Join calls f again.
+func (h *hooks) OnJoin(f func(context.Context) error) { h.joins = append(h.joins, f) }
+
+// OnFlush has Flush also wait for f.
+func (h *hooks) OnFlush(f func(ctx context.Context, rank int) error) {
+	h.flushes = append(h.flushes, f)
+}
+
+// OnStop has f called when the engine has closed, after a Join that called the
+// OnStart hooks. No record comes after that, but a handler may still be running.
+func (h *hooks) OnStop(f func()) { h.stops = append(h.stops, f) }
+
+// OnDeadline has f say what held up a wait whose deadline has expired.
+func (h *hooks) OnDeadline(f func(wait.Parked) string) { h.explain = f }
+
+func (h *hooks) explainWait(w wait.Parked) string {
+	if h.explain == nil {
+		return ""
+	}
+	return h.explain(w)
+}

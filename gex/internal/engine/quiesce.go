@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/activemsg/activemsg/gex/internal/quiesce"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/wait"
+)
+
+// MayQuiesce says why the caller cannot wait for quiescence, if it cannot.
+func (e *Engine) MayQuiesce() error {
+	if e.MustNotWait() || e.Dispatcher.InTask() {
+		return fmt.Errorf("%w: it waits for every handler, callback and Runtime.Go goroutine, so none of them may call it", errs.ErrWouldDeadlock)
+	}
+	return e.Ready()
+}
+
+// Quiesce returns when no message between the members is unhandled and none of
+// them has work. sum adds over the members. It returns a check for messages that
+// were sent too late to be waited for.
+func (e *Engine) Quiesce(ctx context.Context, members []int, sum func(context.Context, []uint64) error) (late func() bool, err error) {
+	last, err := quiesce.Run(ctx, func(ctx context.Context) (quiesce.Counts, error) {
+		// With a member down, the sum will fail and say so.
+		err := e.Wait(ctx, &e.Progress, wait.Reason{What: "this rank to fall idle:", Rank: -1, Detail: localWork{e}}, func() bool {
+			return e.count(nil).Idle() || slices.ContainsFunc(members, func(rank int) bool { return e.Down(rank) != nil })
+		})
+		return e.count(members), err
+	}, sum)
+	return func() bool { return e.count(members)[quiesce.Sent] != last[quiesce.Sent] }, err
+}
+
+// count samples in the order in which work moves on, so that none is missed.
+func (e *Engine) count(members []int) (c quiesce.Counts) {
+	for _, rank := range members {
+		c[quiesce.Received] += e.Peers.Get(rank).Received().Counted
+	}
+	c[quiesce.Pending] = uint64(e.Completions.Len())
+	callbacks, everCallbacks := e.Completer.Load()
+	busy, everTasks := e.Dispatcher.Load()
+	c[quiesce.Queued], c[quiesce.Started] = callbacks+busy, everCallbacks+everTasks
+	for _, rank := range members {
+		c[quiesce.Sent] += e.Outbox(rank).Stats().Sent
+	}
+	return c
+}
+
+// localWork describes what keeps a rank from being idle.
+type localWork struct{ e *Engine }
+
+func (w localWork) String() string {
+	var parts []string
+	for _, endpoint := range w.e.Dispatcher.Endpoints() {
+		if h, running := endpoint.Running(); running && h != nil {
+			parts = append(parts, fmt.Sprintf("handler %q is running", h.Name))
+		} else if running {
+			parts = append(parts, "Do is running")
+		}
+	}
+	for h, n := range w.e.Dispatcher.Tasks() {
+		if h == nil {
+			parts = append(parts, fmt.Sprintf("%d of Runtime.Go's goroutines have not returned", n))
+		} else {
+			parts = append(parts, fmt.Sprintf("handler %q is running on %d goroutines", h.Name, n))
+		}
+	}
+	if n, _ := w.e.Completer.Load(); n > 0 {
+		parts = append(parts, fmt.Sprintf("%d callbacks have not returned", n))
+	}
+	var ranks []int
+	for rank := range w.e.Size() {
+		if w.e.Completions.Pending(rank) > 0 {
+			ranks = append(ranks, rank)
+		}
+	}
+	if len(ranks) > 0 {
+		parts = append(parts, "answers or prepared messages are pending with "+errs.Ranks(ranks))
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, "; ")
+}

@@ -1,0 +1,178 @@
+package peer
+
+import (
+	"errors"
+	"io"
+	"syscall"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/directory"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// State is where a peer is in its life. It only moves forward.
+type State int32
+
+// The states.
+const (
+	Idle       State = iota // neither side has had anything to send
+	Connecting              // it has no link yet, and its outbox queues
+	Up                      // it has a link
+	Closed                  // the directory says that it is down
+)
+
+// Peer is all that this rank shares with one incarnation of a rank.
+type Peer struct {
+	*directory.Entry
+	Outbox *xmit.Outbox
+
+	set     *Set
+	state   atomic.Int32 // never Closed, which only the directory records
+	path    atomic.Pointer[Path]
+	toldBye atomic.Bool // or will be, behind its queues
+
+	// Only the reader changes the rest.
+	received  cpu.Word // messages and counted records, for quiescence
+	fragments cpu.Word
+	inbound   *dispatch.Inbound
+	replies   map[completion.ID]*reply // large ones that have come in part
+	receivers []*receiver              // one for each link
+	// The stream goes over one main link after another. Each but the last ends with a
+	// Switch record, and the next is not read before that.
+	mainLinks, switches int
+}
+
+// Path is how a peer is reached.
+type Path struct {
+	Transport, Why string
+}
+
+// State returns the peer's state.
+func (p *Peer) State() State {
+	if p.Down() != nil {
+		return Closed
+	}
+	return State(p.state.Load())
+}
+
+// Path returns how the peer is or was reached. It is empty until there is a link.
+func (p *Peer) Path() Path {
+	if path := p.path.Load(); path != nil {
+		return *path
+	}
+	return Path{}
+}
+
+// Received counts what has come from a peer.
+type Received struct {
+	Counted                uint64 // messages and counted records, for quiescence
+	Messages, PayloadBytes uint64
+	Fragments              uint64
+}
+
+// Received returns the peer's counters.
+func (p *Peer) Received() Received {
+	return Received{p.received.Load(), p.inbound.Messages.Load(), p.inbound.Bytes.Load(), p.fragments.Load()}
+}
+
+// inTouch says whether the peer lives, and has a link or is about to get one.
+func (p *Peer) inTouch() bool {
+	state := p.State()
+	return state == Connecting || state == Up || state == Idle && !p.Outbox.Drained()
+}
+
+// Connect starts to link to a rank, unless that has been done. Whoever waits for
+// a rank calls it, to learn if the rank dies.
+func (s *Set) Connect(rank int) {
+	if p := s.Get(rank); p.State() == Idle && p.state.CompareAndSwap(int32(Idle), int32(Connecting)) {
+		s.cfg.Dial(rank)
+	}
+}
+
+// Attach gives a peer the links of a new connection, whichever side dialled.
+func (s *Set) Attach(rank int, c mesh.Connection) {
+	p := s.Get(rank)
+	p.state.CompareAndSwap(int32(Idle), int32(Connecting))
+	accepted := s.cfg.Poller.Do(func() { p.attach(c) })
+	if !accepted {
+		c.Close()
+	}
+}
+
+// attach runs on the reader, which starts on the links before anything is written.
+func (p *Peer) attach(c mesh.Connection) {
+	s := p.set
+	if p.Down() != nil || s.phase.Load() == closed {
+		c.Close()
+		return
+	}
+	if c.Replaces {
+		c.Checksum = p.receivers[0].checksum // the stream goes on as it began
+	}
+	links := append([]transport.Link{c.Link}, c.Lanes...)
+	for i, link := range links {
+		r := &receiver{peer: p, link: s.faults.Reader(link, p.Rank), lane: i > 0, checksum: c.Checksum, after: p.mainLinks}
+		r.stop = s.cfg.Poller.Add(link, r)
+		p.receivers = append(p.receivers, r)
+	}
+	p.mainLinks++
+	// Once the peer hears from this rank it counts on being linked, so these come first.
+	p.path.Store(&Path{c.Transport, c.Why})
+	p.state.Store(int32(Up))
+	p.Outbox.Attach(c.Checksum, links...)
+	p.sayBye()
+	s.cfg.Progress.Wake()
+}
+
+// errHungUp is the cause when a peer's side closed the link without a word.
+var errHungUp = errors.New("it exited or hung up without Close")
+
+// Fail gives a rank up for good, from any goroutine. It marks the rank down in the
+// directory, and ends every wait that depends on it with a PeerError that holds
+// cause. Only the first call counts.
+func (s *Set) Fail(rank int, cause error) {
+	p := s.Get(rank)
+	if s.phase.Load() == closed || p.Down() != nil {
+		return
+	}
+	if errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) {
+		cause = errHungUp
+	}
+	clean := errors.Is(cause, errLeftCleanly) || p.toldBye.Load()
+	if !clean {
+		s.cfg.Lost(rank)
+	}
+	first := p.MarkDown(cause)
+	if !first {
+		return
+	}
+	if p.path.Load() != nil {
+		p.Outbox.Flush() // this is its last chance to hear why
+	}
+	var err error = p.Down()
+	if p.toldBye.Load() {
+		err = errs.ErrClosed // the peer hung up because this rank leaves
+	}
+	p.Outbox.Fail(err)
+	s.cfg.Completions.FailPeer(rank, errs.OutcomeUnknown(err))
+	s.cfg.Poller.Do(p.stopReading)
+	for _, f := range s.downs {
+		f(p.Down(), clean)
+	}
+	s.cfg.Progress.Wake()
+}
+
+func (p *Peer) stopReading() {
+	for _, r := range p.receivers {
+		r.stop()
+	}
+	p.inbound.Close()
+	p.receivers, p.replies = nil, nil
+}

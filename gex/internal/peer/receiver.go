@@ -1,0 +1,167 @@
+package peer
+
+import (
+	"errors"
+	"io"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
+)
+
+const (
+	// readSize bounds one read into the pass's buffer.
+	readSize = 64 << 10
+	// shortRead is the read after a big fragment: enough for the next one's
+	// record, and little of the raw bytes that can go straight to their place.
+	shortRead = 512
+)
+
+// receiver cuts one link's bytes into records. Only the reader calls it. Bytes
+// are copied out of the link before they are checked or used, so a peer cannot
+// change them afterwards, and a slow handler pins nothing.
+type receiver struct {
+	peer     *Peer
+	link     transport.Link
+	lane     bool
+	checksum bool
+	after    int // the link is read once the peer has sent so many Switch records
+	stopped  bool
+	stop     func()
+
+	pass    *poller.Pass // during Read
+	carry   []byte       // the start of a record or frame that has not all come
+	sealed  int          // bytes of checked records that are still to be parsed
+	counted int          // records that quiescence counts, in this Read
+	fragment
+}
+
+// Read implements poller.Source.
+func (r *receiver) Read(pass *poller.Pass) bool {
+	p := r.peer
+	if r.after > p.switches {
+		return false
+	}
+	r.pass = pass
+	var n int
+	var direct bool
+	var err error
+	if r.left >= directSize {
+		n, direct, err = r.readRaw()
+	}
+	if !direct {
+		n, err = r.readRecords()
+	}
+	if n > 0 {
+		pass.Bytes = n
+		p.Outbox.Heard.Add(uint64(n))
+		// Quiescence may count a message as received only now that its endpoint is busy.
+		p.received.Add(uint64(r.counted + pass.Messages))
+		r.counted = 0
+	}
+	if err != nil {
+		r.fail(err)
+	}
+	return n > 0 || err != nil
+}
+
+func (r *receiver) fail(err error) {
+	r.endSink(err)
+	r.stop()
+	// A lane may close before the main link has said why.
+	if !r.lane || !errors.Is(err, io.EOF) {
+		r.peer.set.Fail(r.peer.Rank, err)
+	}
+}
+
+// readRecords reads into the pass's buffer, takes what it can, and carries the rest
+// over to the next read.
+func (r *receiver) readRecords() (int, error) {
+	// Records start aligned in the buffer as they do in the stream.
+	buf := r.pass.Buffer[-(r.left+r.padding)&7:]
+	size, kept := readSize, len(r.carry)
+	if r.wasDirect {
+		size = shortRead
+	}
+	n, err := r.link.Read(buf[kept:min(kept+size, len(buf))])
+	if n == 0 {
+		return 0, err
+	}
+	r.wasDirect = false
+	if kept > 0 {
+		copy(buf, r.carry)
+		r.carry = r.carry[:0]
+	}
+	rest, err := r.parse(buf[:kept+n])
+	if len(rest) > 0 {
+		r.carry = append(r.carry, rest...)
+	}
+	return n, err
+}
+
+// parse takes what it can of b, and returns the rest.
+func (r *receiver) parse(b []byte) (_ []byte, err error) {
+	for len(b) > 0 && !r.stopped {
+		var size int
+		switch {
+		case r.left+r.padding > 0:
+			size, err = r.takeRaw(b)
+		case !r.checksum:
+			size, err = r.takeRecords(b)
+		case r.sealed > 0:
+			size, err = r.takeRecords(b[:r.sealed])
+			if size == 0 && err == nil {
+				err = wire.Malformed(0, "it does not end with its seal")
+			}
+		default:
+			r.sealed, err = wire.OpenSeal(b)
+			if r.sealed > 0 {
+				b = b[wire.SealSize:]
+				continue
+			}
+		}
+		if size == 0 || err != nil {
+			break
+		}
+		// A short fragment lies within the seal, and a long one follows it.
+		b, r.sealed = b[size:], max(0, r.sealed-size)
+	}
+	return b, err
+}
+
+// takeRecords takes b's first record, or its first messages of one pair, and returns
+// their size: 0 if the record has not all come.
+func (r *receiver) takeRecords(b []byte) (int, error) {
+	if len(b) < wire.HeadSize {
+		return 0, nil
+	}
+	h := wire.ReadHead(b)
+	switch size := h.Size(); {
+	case size > wire.MaxRecord:
+		return 0, wire.Malformed(h, "it is longer than any record")
+	case size > len(b):
+		return 0, nil
+	case r.lane && (!h.Has(wire.Bulk) || h.Kind() == wire.Part):
+		return 0, wire.Malformed(h, "it came on a lane")
+	case h.Kind() == wire.Message:
+		return r.peer.inbound.Deliver(r.pass, b)
+	case h.Has(wire.Bulk):
+		return size, r.beginFragment(wire.Split(b))
+	default:
+		return size, r.takeControl(wire.Split(b))
+	}
+}
+
+// Close implements poller.Source.
+func (r *receiver) Close(cause error) {
+	r.stopped = true
+	if down := r.peer.Down(); down != nil {
+		r.endSink(down)
+	}
+	r.endSink(errs.ErrClosed)
+	r.link.CloseRead()
+	if cause != nil {
+		go r.peer.set.Fail(r.peer.Rank, cause)
+	}
+}

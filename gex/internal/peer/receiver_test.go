@@ -1,0 +1,190 @@
+package peer
+
+import (
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/bytepool"
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/directory"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+func record(kind wire.Kind, flags wire.Flags, tag int, words ...uint64) []byte {
+	return wire.AppendWords(wire.AppendWords(nil, uint64(wire.NewHead(kind, flags).WithTag(tag).WithLen(8*len(words)))), words...)
+}
+
+func bind(tag int, pair uint64, name, endpoint string) []byte {
+	body := dispatch.Signature{Name: name, Endpoint: endpoint}.Append(wire.AppendWords(nil, pair))
+	return wire.AppendPadding(append(wire.AppendWords(nil, uint64(wire.NewHead(wire.Bind, 0).WithTag(tag).WithLen(len(body)))), body...))
+}
+
+// newPeer returns a peer whose answers go nowhere.
+func newPeer(t *testing.T) *Peer {
+	buffers, progress, ignore := new(bytepool.Pool), new(notify.List), func(error) {}
+	s := NewSet(Config{
+		Directory: directory.New(1), MaxPayload: 1 << 16, Xmit: xmit.Env{Staging: buffers}, Report: ignore,
+		Completions: completion.NewTable(completion.Config{Eased: progress.Wake}),
+		Dispatcher: dispatch.New(dispatch.Config{
+			Context: t.Context(), Clock: cpu.NewClock(), Buffers: buffers, Report: ignore, Progress: progress,
+			Window: 1 << 10, BufferSize: wire.MaxRecord, MaxPayload: 1 << 16, OverflowLimit: 1 << 20, MaxConcurrent: 1 << 10, MaxConcurrentBytes: 1 << 20,
+		}),
+	})
+	s.Close()
+	return s.Get(0)
+}
+
+// pieces is a link that brings a stream in reads of the size that next gives for what is left.
+type pieces struct {
+	transport.Link
+	rest []byte
+	next func(rest []byte) int
+}
+
+func (l *pieces) Read(p []byte) (int, error) {
+	n := copy(p[:min(len(p), l.next(l.rest))], l.rest)
+	l.rest = l.rest[n:]
+	return n, nil
+}
+
+func atOnce(rest []byte) int { return len(rest) }
+
+func byRecord(rest []byte) int {
+	if len(rest) < wire.HeadSize {
+		return len(rest)
+	}
+	return wire.ReadHead(rest).Size()
+}
+
+// receive has a receiver take a stream, in which tag 0 is bound to a plain handler and
+// tag 1 to one that replies. It returns the payloads that the plain one saw.
+func receive(t *testing.T, stream []byte, sealed bool, next func(rest []byte) int) (payloads []string, err error) {
+	p := newPeer(t)
+	d := p.set.cfg.Dispatcher
+	endpoint := d.Endpoints()[0]
+	require.NoError(t, d.Register(&dispatch.Handler{Name: "a", HeaderSize: 8, Endpoint: endpoint}, func(_ *dispatch.Delivery, _, payload []byte) error {
+		if cap(payload) != len(payload) {
+			t.Error("an append to the payload would overwrite the next message")
+		}
+		payloads = append(payloads, string(payload))
+		return nil
+	}))
+	require.NoError(t, d.Register(&dispatch.Handler{Name: "b", Endpoint: endpoint, Replies: true, Concurrent: true}, func(d *dispatch.Delivery, _, payload []byte) error {
+		return d.Reply(nil, payload)
+	}))
+	stream = slices.Concat(bind(0, 1, "a", ""), bind(1, 1, "b", ""), stream)
+	if sealed {
+		stream = append(make([]byte, wire.SealSize), stream...)
+		wire.PutSeal(stream, len(stream)-wire.SealSize, wire.Sum(0, stream[wire.SealSize:]))
+	}
+
+	link, pass := &pieces{rest: stream, next: next}, &poller.Pass{MayRun: true, Buffer: make([]byte, 2*wire.MaxRecord+64)}
+	r := &receiver{peer: p, link: link, checksum: sealed, pass: pass}
+	r.stop = func() { r.stopped = true }
+	for len(link.rest) > 0 && err == nil && !r.stopped {
+		_, err = r.readRecords()
+		if work := pass.Work; work != nil {
+			pass.Work = nil
+			work.Run(cpu.Goroutine())
+		}
+	}
+	for busy, _ := d.Load(); busy > 0; busy, _ = d.Load() {
+		runtime.Gosched()
+	}
+	return payloads, err
+}
+
+const text = 0x6867666564636261 // "abcdefgh"
+
+// sample has a record of each kind, and what the plain handler gets of it.
+func sample() (stream []byte, want []string) {
+	const unknown = 250
+	return slices.Concat(
+		record(wire.Message, 0, 0, 1, text), record(wire.Message, 0, 0, 2, text), record(wire.Message, 0, 0, 3),
+		record(wire.Open, wire.HasID, 0, 9, 1, 3), wire.AppendWords(record(wire.Part, wire.Bulk, 0, 3), text),
+		record(wire.Open, 0, 0, 1, 3), record(wire.Drop, 0, 0),
+		record(wire.Message, wire.HasID|wire.HasTimeout, 1, 9, 1e9, text),
+		record(wire.Message, wire.HasMetadata, 0, 3, 0xbad, 1, text), record(wire.Message, wire.HasMetadata, 0, 9, 0xbad, 0xbad, 1),
+		record(unknown, wire.Optional, 0, 1), wire.AppendWords(record(unknown, wire.Optional|wire.Bulk, 0, 5), text),
+		record(wire.Grant, 0, 0, 1, 1), record(wire.ReplyPart, wire.Bulk, 0, 0, 5, 8, 0), record(wire.Failure, 0, 0, 1, 0),
+		// A tag passes from a handler that this rank lacks to one that it has.
+		bind(300, 2, "c", "elsewhere"), record(wire.Message, 0, 300, 1, text), record(wire.Unbind, 0, 300, 1),
+		bind(300, 1, "a", ""), record(wire.Message, 0, 300, 1, text),
+	), []string{"abcdefgh", "abcdefgh", "", "abc", "abcdefgh", "", "abcdefgh"}
+}
+
+func TestAStreamMayBeCutAnywhere(t *testing.T) {
+	stream, want := sample()
+	for size := 1; size < len(stream)+200; size += 1 + size/50 {
+		for _, sealed := range []bool{false, true} {
+			if sealed { // the sample's fragments have no checksums
+				stream, want = stream[:24], want[:1]
+			}
+			payloads, err := receive(t, stream, sealed, func([]byte) int { return size })
+			require.NoError(t, err)
+			require.Equal(t, want, payloads, "in pieces of %d bytes", size)
+			stream, want = sample()
+		}
+	}
+}
+
+func TestBrokenRecordsAreRefused(t *testing.T) {
+	open := record(wire.Open, 0, 0, 1, 8)
+	for name, stream := range map[string][]byte{
+		"no header":          record(wire.Message, 0, 0),
+		"no metadata":        record(wire.Message, wire.HasMetadata, 0, 16, 1),
+		"unbound tag":        record(wire.Message, 0, 7, 1),
+		"freed tag":          slices.Concat(record(wire.Unbind, 0, 0, 0), record(wire.Message, 0, 0, 1)),
+		"tag bound twice":    bind(0, 1, "a", ""),
+		"pair turned":        bind(2, 1, "a", "elsewhere"),
+		"pair ended early":   record(wire.Unbind, 0, 0, 1),
+		"no name":            bind(2, 1, "", ""),
+		"no kind":            record(200, 0, 0),
+		"part, no open":      record(wire.Part, wire.Bulk, 0, 3),
+		"drop, no open":      record(wire.Drop, 0, 0),
+		"beyond limit":       record(wire.Open, 0, 0, 1, 1<<40),
+		"overrun":            slices.Concat(open, record(wire.Part, wire.Bulk, 0, 9)),
+		"interrupted":        slices.Concat(open, record(wire.Message, 0, 0, 1)),
+		"unbound in a large": slices.Concat(open, record(wire.Unbind, 0, 0, 0)),
+		"a call with no id":  record(wire.Message, 0, 1, 0),
+		"credit for no pair": record(wire.Credit, 0, 0, 9, 1, 0),
+		"an oversize record": wire.AppendWords(nil, uint64(wire.NewHead(wire.Message, 0).WithLen(1<<19))),
+	} {
+		payloads, err := receive(t, stream, false, atOnce)
+		require.ErrorIs(t, err, errs.ErrCorrupt, name)
+		require.Empty(t, payloads, name)
+	}
+}
+
+// A reply's buffer returns to the pool once it is whole, so no lane may still be filling it.
+func TestLanesCannotBringMoreThanAReplyHolds(t *testing.T) {
+	p := newPeer(t)
+	head, all := wire.NewHead(wire.ReplyPart, wire.Bulk), wire.AppendWords(nil, uint64(p.set.cfg.Completions.Begin(0, completion.Remote)), 64, 0)
+	_, err := p.beginReplyPart(head, all, 64)
+	require.NoError(t, err)
+	_, err = p.beginReplyPart(head, all, 64)
+	require.ErrorIs(t, err, errs.ErrCorrupt)
+}
+
+func FuzzReceiver(f *testing.F) {
+	stream, _ := sample()
+	f.Add(stream, false)
+	f.Add(record(wire.Message, 0, 0, 1, 2), true)
+	f.Fuzz(func(t *testing.T, stream []byte, sealed bool) {
+		for _, next := range []func([]byte) int{atOnce, byRecord} {
+			seen, _ := receive(t, stream[:min(len(stream), wire.MaxRecord)], sealed, next)
+			require.LessOrEqual(t, len(strings.Join(seen, "")), len(stream), "handlers saw bytes that never came")
+		}
+	})
+}

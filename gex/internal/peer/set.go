@@ -1,0 +1,120 @@
+// Package peer holds what a rank shares with each other rank: an outbox, the routes
+// that lead here, and the links that carry both. It cuts what the links bring into
+// records, and gives each to whoever it is for.
+//
+// Three things are kept apart. A directory entry says who a rank is and whether it
+// lives. A Peer lasts as long as that incarnation of the rank. A link only carries
+// bytes, and may be replaced.
+package peer
+
+import (
+	"iter"
+
+	"go.uber.org/atomic"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/fault"
+	"github.com/activemsg/activemsg/internal/byrank"
+	"github.com/activemsg/activemsg/internal/directory"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/poller"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// Config is what a Set needs.
+type Config struct {
+	Rank        int
+	Directory   *directory.Directory
+	Dispatcher  *dispatch.Dispatcher
+	Completions *completion.Table
+	Poller      *poller.Poller
+	// Xmit is for the outboxes. The set fills in Connect, Fail and Throttle.
+	Xmit       xmit.Env
+	MaxPayload int
+
+	// Dial asks for a link to a rank. It leads to a call of Attach or Fail.
+	Dial func(rank int)
+	// Lost is told of a rank that has failed, before the program can know.
+	Lost func(rank int)
+	// Report takes an error that no caller waits for.
+	Report func(error)
+	// Progress is woken when a peer is linked or goes down.
+	Progress *notify.List
+}
+
+// The phases of a Set.
+const (
+	fresh int32 = iota
+	open
+	closed
+)
+
+// Set is a rank's peers, which include the rank itself.
+type Set struct {
+	cfg    Config
+	peers  byrank.Table[Peer] // each is made on first use
+	phase  atomic.Int32
+	faults fault.Hooks
+	bye    atomic.Pointer[[]byte] // the body of the Bye record, once this rank is leaving
+	hooks
+}
+
+// NewSet returns a set that carries no traffic yet.
+func NewSet(cfg Config) *Set {
+	s := &Set{cfg: cfg}
+	s.cfg.Xmit.Connect, s.cfg.Xmit.Fail = s.Connect, s.Fail
+	return s
+}
+
+// Open lets traffic flow, once the ranks have met.
+func (s *Set) Open(faults fault.Hooks) {
+	s.faults, s.cfg.Xmit.Throttle = faults, faults.Write
+	s.phase.Store(open)
+}
+
+// Close makes Ready fail. From then on no peer is linked or given up.
+func (s *Set) Close() { s.phase.Store(closed) }
+
+// FailAll follows Close. It ends all traffic, and every operation that is pending.
+func (s *Set) FailAll() {
+	for rank, p := range s.All() {
+		p.Outbox.Fail(errs.ErrClosed)
+		s.cfg.Completions.FailPeer(rank, errs.OutcomeUnknown(errs.ErrClosed))
+	}
+}
+
+// Ready returns nil between Open and Close, and else the error of a call.
+func (s *Set) Ready() error {
+	switch s.phase.Load() {
+	case open:
+		return nil
+	case fresh:
+		return errs.ErrNotJoined
+	}
+	return errs.ErrClosed
+}
+
+// Check is Ready for a call that names a rank.
+func (s *Set) Check(rank int) error {
+	if err := s.cfg.Directory.Check(rank); err != nil {
+		return err
+	}
+	return s.Ready()
+}
+
+// Get returns the peer of a rank that is in the directory.
+func (s *Set) Get(rank int) *Peer {
+	return s.peers.Ensure(rank, func() *Peer {
+		p := &Peer{Entry: s.cfg.Directory.Get(rank), Outbox: xmit.NewOutbox(&s.cfg.Xmit, rank), set: s}
+		p.inbound = s.cfg.Dispatcher.NewInbound(p.Outbox)
+		if s.phase.Load() == closed {
+			p.Outbox.Fail(errs.ErrClosed)
+		}
+		return p
+	})
+}
+
+// All yields, by rank, the peers that have been used.
+func (s *Set) All() iter.Seq2[int, *Peer] { return s.peers.All() }

@@ -1,0 +1,128 @@
+package send
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/activemsg/activemsg/completion"
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/notify"
+	"github.com/activemsg/activemsg/internal/wait"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// call is a caller's wait for its reply. It is pooled: a wake-up that comes late
+// only makes its next user look again.
+type call struct {
+	size    int // of the reply's header
+	header  [8 + dispatch.MaxHeader]byte
+	payload []byte
+	large   []byte // the reply's payload, if the caller is to append it, and then release it
+	release func()
+	err     error
+	done    cpu.Word
+	ended   notify.List
+}
+
+// calls holds the calls that are not in use. A single caller needs only the first.
+type calls struct {
+	first  atomic.Pointer[call]
+	others sync.Pool
+}
+
+func (p *calls) get() *call {
+	c := p.first.Load()
+	if c != nil && p.first.CompareAndSwap(c, nil) {
+		return c
+	}
+	c, _ = p.others.Get().(*call)
+	if c == nil {
+		c = new(call)
+	}
+	return c
+}
+
+func (p *calls) put(c *call) {
+	if p.first.Load() != nil || !p.first.CompareAndSwap(nil, c) {
+		p.others.Put(c)
+	}
+}
+
+// Complete implements completion.Observer.
+func (c *call) Complete(r completion.Result) {
+	switch start := wire.Pad(c.size); {
+	case r.Err != nil:
+		c.err = r.Err
+	case len(r.Data) < start:
+		c.err = errs.OutcomeUnknown(fmt.Errorf("%w: a reply of %d bytes", errs.ErrCorrupt, len(r.Data)))
+	default:
+		copy(c.header[:c.size], r.Data)
+		if rest := r.Data[start:]; r.Release != nil {
+			c.large, c.release = rest, r.Release
+		} else if len(rest) > 0 {
+			c.payload = append(c.payload, rest...)
+		}
+	}
+	c.done.Fence(1)
+	c.ended.Wake()
+}
+
+func (c *call) isDone() bool { return c.done.Load() != 0 }
+
+// Call sends a request and waits. It copies the reply's header to answer, and
+// appends its payload to buf.
+func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf []byte) ([]byte, error) {
+	router := r.Router
+	way, err := r.Way(ctx, to, len(payload))
+	if err == nil && router.MustNotWait() {
+		err = errs.CannotWait("Call")
+	}
+	if err != nil {
+		return buf, r.NotSent(to, err)
+	}
+	c := router.calls.get()
+	c.size, c.payload = len(answer), buf
+	head := way.Head.With(wire.HasID | wire.Awaited)
+	if r.target.timed.Load() {
+		if deadline, has := ctx.Deadline(); has {
+			// The reply's room serves, since the request is copied before a reply can come.
+			head, header = head.With(wire.HasTimeout), append(wire.AppendWords(c.header[:0], uint64(time.Until(deadline))), header...)
+		}
+	}
+	id := router.Completions.Begin(to, completion.Remote, completion.Watcher{Stage: completion.Remote, Observer: c})
+
+	sent := len(payload) <= r.Inline && ctx.Err() == nil && way.Send(xmit.Sized(head, header), uint64(id), header, payload, nil, xmit.Adaptive) == nil
+	if !sent {
+		if err := r.send(ctx, way, head, id, header, gather.Slice(payload)); err != nil {
+			router.Completions.Abandon(id)
+			return buf, err
+		}
+	}
+	err = router.Poller.Wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.target}, c.isDone)
+	if err != nil && router.Completions.Abandon(id) {
+		return buf, r.failure(to, errs.OutcomeUnknown(err))
+	}
+
+	copy(answer, c.header[:])
+	buf, err = c.payload, c.err
+	if c.release != nil {
+		buf = append(buf, c.large...)
+		c.release()
+		c.large, c.release = nil, nil
+	}
+	c.payload, c.err = nil, nil
+	c.done.Store(0)
+	router.calls.put(c)
+	if err != nil && (errors.Is(err, errs.ErrOutcomeUnknown) || errors.Is(err, errs.ErrNotSent)) {
+		err = r.failure(to, err)
+	}
+	return buf, err
+}

@@ -1,0 +1,186 @@
+package send
+
+import (
+	"context"
+	"errors"
+
+	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/wait"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/xmit"
+)
+
+// A rank learns who serves a handler from the profiles at Join, and otherwise by asking
+// in a Lookup record. Whoever has been told is told again when that changes. This
+// knowledge only makes errors prompt: the target checks every route for itself, and
+// refuses the messages that it has no handler for.
+
+// remote is what this rank knows of a handler on another.
+type remote struct {
+	dispatch.Signature
+	// lackedAtJoin says that the rank did not serve it then, and has said nothing since.
+	lackedAtJoin    bool
+	asked, answered uint64 // the numbers of the last lookups
+}
+
+// remoteLocked returns what is known of t on a rank.
+func (r *Router) remoteLocked(t *target, rank int) *remote {
+	known := t.remotes[rank]
+	if known != nil {
+		return known
+	}
+	known = new(remote)
+	switch l := r.listed[t.handler.Name]; {
+	case rank == r.Rank:
+		known.Signature = t.handler.Signature()
+	case t.atJoin && l != nil && rank < len(r.profileOf):
+		known.Signature = l.Signature
+		known.Serves = l.in[r.profileOf[rank]]
+		known.lackedAtJoin = !known.Serves
+	}
+	if t.remotes == nil {
+		t.remotes = map[int]*remote{}
+	}
+	t.remotes[rank] = known
+	return known
+}
+
+// find returns the way to a rank that is not in r.ready. If the rank is not known to
+// serve the handler, a caller that may wait asks it. Any other sends on trust, to an
+// endpoint of the name that the handler's has here, while the answer is on its way.
+func (r *Route) find(ctx context.Context, to int, mayWait bool) (*xmit.Route, error) {
+	router, t := r.Router, r.target
+	router.mu.Lock()
+	defer router.mu.Unlock()
+	if r.fault != nil {
+		return nil, r.fault
+	}
+	known := router.remoteLocked(t, to)
+	switch {
+	case known.Serves, to == router.Rank:
+	case mayWait:
+		if err := router.askUnlocked(ctx, t, known, to); err != nil {
+			return nil, err
+		}
+		if r.fault != nil {
+			return nil, r.fault
+		}
+	case !known.lackedAtJoin:
+		if known.answered == known.asked {
+			router.askLocked(t, known, to, xmit.ByInjector)
+		}
+		return r.openLocked(to, t.handler.Endpoint.Name)
+	}
+	if !known.Serves {
+		return nil, dispatch.NoHandler(t.handler.Name, router.Rank, to)
+	}
+	if known.Layout != t.handler.Layout {
+		return nil, dispatch.Mismatch(t.handler.Signature(), []int{router.Rank}, known.Signature, []int{to})
+	}
+	if known.Timed {
+		t.timed.Store(true)
+	}
+	way, err := r.openLocked(to, known.Endpoint)
+	if err == nil {
+		r.ready.Set(to, way)
+	}
+	return way, err
+}
+
+func (r *Router) askLocked(t *target, known *remote, rank int, mode xmit.Mode) {
+	r.lookups++
+	known.asked = r.lookups
+	_ = r.Peers.Get(rank).Outbox.Post(wire.NewHead(wire.Lookup, 0), wire.AppendWords(nil, known.asked), []byte(t.handler.Name), mode) // a dead peer fails the send
+}
+
+// askUnlocked asks a rank and waits for its answer. It releases mu meanwhile.
+func (r *Router) askUnlocked(ctx context.Context, t *target, known *remote, rank int) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	r.askLocked(t, known, rank, xmit.ByReader)
+	number, outbox := known.asked, r.Peers.Get(rank).Outbox
+	answered := func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return known.answered >= number || r.targets[t.handler.Name] != t
+	}
+	r.mu.Unlock()
+	err := r.Poller.Wait(ctx, r.Progress, wait.Reason{What: "the lookup", Rank: rank, Detail: t}, func() bool { return answered() || outbox.Err() != nil })
+	if err == nil && !answered() {
+		err = outbox.Err()
+	}
+	r.mu.Lock()
+	if err != nil && known.lackedAtJoin {
+		return errors.Join(dispatch.NoHandler(t.handler.Name, r.Rank, rank), err)
+	}
+	return err
+}
+
+func (r *Router) takeLookup(from int, h wire.Head, body []byte) error {
+	if len(body) <= 8 || len(body) > 8+dispatch.MaxName {
+		return wire.Malformed(h, "it names no handler")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	name := string(body[8:])
+	if t := r.targets[name]; t != nil && t.handler.Serves() {
+		if t.askers == nil {
+			t.askers = map[int]struct{}{}
+		}
+		t.askers[from] = struct{}{}
+	}
+	r.tellLocked(from, wire.NewHead(wire.Serves, 0), wire.Word(body, 0), name, xmit.ByReader)
+	return nil
+}
+
+func (r *Router) tellLocked(rank int, h wire.Head, number uint64, name string, mode xmit.Mode) {
+	s := dispatch.Signature{Name: name}
+	if t := r.targets[name]; t != nil {
+		s = t.handler.Signature()
+	}
+	_ = r.Peers.Get(rank).Outbox.Post(h, wire.AppendWords(nil, number), s.Append(nil), mode) // a dead peer needs none
+}
+
+// announceLocked tells of a handler that has been registered or freed: the askers, and
+// the ranks that had it in their profile. Quiescence waits until they have heard.
+func (r *Router) announceLocked(name string, askers map[int]struct{}) {
+	if err := r.Peers.Ready(); err != nil {
+		if r.profiled && errors.Is(err, errs.ErrNotJoined) {
+			r.changed = append(r.changed, name)
+		}
+		return
+	}
+	var ranks []int
+	if l := r.listed[name]; l != nil {
+		ranks = ranksWith(r.profileOf, l.in)
+	}
+	for rank := range askers {
+		ranks = append(ranks, rank)
+	}
+	for _, rank := range ranks {
+		if rank != r.Rank {
+			r.tellLocked(rank, wire.NewHead(wire.Serves, wire.Counted), 0, name, xmit.ByInjector)
+		}
+	}
+}
+
+func (r *Router) takeServes(from int, h wire.Head, body []byte) error {
+	s, ok := dispatch.ParseSignature(body[min(8, len(body)):])
+	if !ok {
+		return wire.Malformed(h, "it names no handler")
+	}
+	defer r.Progress.Wake()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if t := r.targets[s.Name]; t != nil {
+		known := r.remoteLocked(t, from)
+		known.Signature, known.answered = s, max(known.answered, wire.Word(body, 0))
+		known.lackedAtJoin = known.lackedAtJoin && !s.Serves
+		for _, route := range t.routes {
+			route.ready.Set(from, nil) // its next message goes through find again
+		}
+	}
+	return nil
+}

@@ -1,0 +1,42 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+// Check asks after rank, even one that is down. It returns nil if rank answers,
+// ErrGone if it has exited or closed, and ErrRefused if it has marked this rank
+// down. While rank is silent, Check waits.
+func (m *Mesh) Check(ctx context.Context, rank int) error {
+	d, err := m.stateOf(rank)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(m.ctx, func() { cancel(errs.ErrClosed) })()
+	conn, _, err := m.dial(ctx, d, request{purpose: forCheck})
+	if err == nil {
+		conn.Close()
+	}
+	if errors.Is(err, ErrNotLocal) {
+		// A job without TCP works only if all its Unix sockets are in reach, so
+		// one that is missing from this host has been closed.
+		if a, err := addressOf(d.entry); err == nil && a.kernel == m.self.kernel {
+			return ErrGone
+		}
+	}
+	return err
+}
+
+// Obstacle returns the latest error that made a dial to rank try again, or nil.
+func (m *Mesh) Obstacle(rank int) error {
+	d, err := m.stateOf(rank)
+	if err != nil {
+		return nil
+	}
+	return d.obstacle.Load()
+}

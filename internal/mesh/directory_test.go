@@ -1,0 +1,75 @@
+package mesh
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/activemsg/activemsg/internal/directory"
+	"github.com/activemsg/activemsg/internal/errs"
+)
+
+func awaitObstacle(t *testing.T, r rank, other int, text string) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.ErrorContains(t, r.Obstacle(other), text) }, 10*time.Second, time.Millisecond)
+}
+
+func TestRankAddedLater(t *testing.T) {
+	const incarnation = 7
+	ranks := startAll(t, 2, nil)
+	dir := directory.New(2)
+	dir.Add(incarnation)
+	late := listenOne(t, 2, dir, nil)
+	late.learn(ranks[0], ranks[1], late)
+	require.NoError(t, late.Start())
+
+	// The new rank dials one that has not heard of it yet.
+	late.Connect(0)
+	awaitObstacle(t, late, 0, "rank 0 has not heard of rank 2 (incarnation 7)")
+	ranks[0].config.Directory.Add(incarnation)
+	ranks[0].learn(late)
+	expectLinks(t, []rank{ranks[0], late}, Shm, false)
+	assert.Zero(t, ranks[0].Dropped())
+
+	// Another rank dials the new one before it has the address.
+	ranks[1].config.Directory.Add(incarnation)
+	ranks[1].Connect(2)
+	awaitObstacle(t, ranks[1], 2, "rank 2 has no address")
+	ranks[1].learn(late)
+	expectLinks(t, []rank{ranks[1], late}, Shm, false)
+
+	local, err := ranks[0].Local(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []int{0, 1, 2}, local)
+}
+
+func TestStartChecksAddresses(t *testing.T) {
+	r := listenAll(t, 2, nil)[0]
+	added := r.config.Directory.Add(directory.FirstIncarnation)
+	require.ErrorContains(t, r.Start(), "rank 2 has no address")
+	added.SetAddress([]byte("short"))
+	require.ErrorIs(t, r.Start(), errs.ErrCorrupt)
+	added.MarkDown(errors.New("it left"))
+	assert.NoError(t, r.Start())
+}
+
+func TestNearbyBeforeStart(t *testing.T) {
+	r := listenAll(t, 2, nil)[0]
+	add := func(change func(*address)) *directory.Entry {
+		a := r.self
+		change(&a)
+		entry := r.config.Directory.Add(directory.FirstIncarnation)
+		entry.SetAddress(a.encode())
+		return entry
+	}
+	add(func(a *address) { a.namespace++ })
+	add(func(a *address) { a.kernel[0]++ })
+	add(func(a *address) { a.cores = ^a.cores })
+	add(func(*address) {}).MarkDown(errors.New("it left"))
+	r.config.Directory.Add(directory.FirstIncarnation)
+	onCores, inNamespace := r.Nearby()
+	assert.Equal(t, []int{3, 2}, []int{onCores, inNamespace})
+}

@@ -1,0 +1,36 @@
+package wire
+
+// A message's body is a prefix, the header padded to eight bytes, and the
+// payload. The prefix has these parts, each only if its flag is set:
+//
+//	HasID        the id
+//	HasTimeout   the nanoseconds that the caller will wait
+//	HasMetadata  a length, and that many bytes, padded
+
+// PrefixLen returns the length of the prefix in a message's body. If the body is
+// cut short, the result is beyond its end.
+func PrefixLen(h Head, body []byte) (n int) {
+	if h.Has(HasID) {
+		n += 8
+	}
+	if h.Has(HasTimeout) {
+		n += 8
+	}
+	if h.Has(HasMetadata) {
+		n += 8
+		if n <= len(body) {
+			n += Pad(int(min(Word(body, n/8-1), MaxRecord)))
+		}
+	}
+	return n
+}
+
+// MessageOverhead is the credit that a message takes beyond its bytes, so that
+// a window also bounds the number of messages.
+const MessageOverhead = 128
+
+// Cost returns the credit taken by a message whose record has size bytes.
+func Cost(size int) int64 { return int64(size + MessageOverhead) }
+
+// LargeCost returns the credit taken by a fragmented message.
+func LargeCost(size, window int) int64 { return Cost(min(size, window)) }

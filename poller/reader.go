@@ -1,0 +1,181 @@
+package poller
+
+import (
+	"runtime"
+	"runtime/pprof"
+	"time"
+
+	"github.com/activemsg/activemsg/internal/cpu"
+	"github.com/activemsg/activemsg/internal/transport"
+	"github.com/activemsg/activemsg/internal/wire"
+	"github.com/activemsg/activemsg/poller/internal/pace"
+)
+
+// A Pass is what the reader lends to a source for one read, and what it gets back.
+type Pass struct {
+	// Buffer is scratch space. If the source leaves Work, it is that work's until it ends.
+	Buffer []byte
+	// MayRun says whether the source may leave Work.
+	MayRun bool
+	Work   Work
+	// The source adds what it has found.
+	pace.Found
+
+	goroutine uint64 // the poller's
+}
+
+// passSize holds the largest frame, behind what is left of a fragment's padding.
+const passSize = wire.MaxFrame + 4*wire.SealSize
+
+// Work is handlers that the poller runs where it read their messages.
+type Work interface {
+	// Run is told the identity of the goroutine that calls it.
+	Run(goroutine uint64)
+	// Overdue says, after Run, that it took so long that reading passed on.
+	Overdue()
+}
+
+// run is the poller's goroutine. It starts as the reader.
+func (p *Poller) run() {
+	pprof.SetGoroutineLabels(Role(p.cfg.Labels, "poller"))
+	pass := &Pass{Buffer: make([]byte, passSize), MayRun: true, goroutine: cpu.Goroutine()}
+	for p.serve(pass) {
+		pending := p.release(false)
+		if !pending {
+			p.parks.Inc()
+			p.set.Park()
+		}
+		if !p.acquire() {
+			return
+		}
+	}
+}
+
+// serve reads and runs handlers until it is time to park. It returns false if the
+// goroutine is no longer the poller.
+func (p *Poller) serve(pass *Pass) bool {
+	p.pacer.Begin(pace.Poller)
+	p.links.attend(transport.Polling)
+	p.links.pollSet()
+	for !p.role.stopping.Load() {
+		interest := p.role.interest.Load()
+		if !p.poll(pass) {
+			if !p.pacer.Expects(interest > 0) || !p.missed() {
+				return true
+			}
+			continue
+		}
+		if pass.Work != nil && !p.runWork(pass) {
+			return false
+		}
+		left := p.role.interest.Load()
+		pass.WokeWaiter = left < interest
+		p.hit(pass.Found)
+		if pass.WokeWaiter && p.pacer.Expects(left > 0) {
+			runtime.Gosched() // the waiter that was woken is in this P's queue
+		}
+	}
+	p.role.word.Fence(nobody)
+	return false
+}
+
+// poll makes one pass: it does what is waiting to be done, up to one read that
+// finds something. It says whether there was anything.
+func (p *Poller) poll(pass *Pass) (progress bool) {
+	pass.Found = pace.Found{}
+	if p.tasks.pending.Load() {
+		p.tasks.run()
+	}
+	if p.injector.anyDue.Load() {
+		progress = p.pushDue(true)
+	}
+	if p.injector.anyBlocked() {
+		progress = p.retry(false) || progress
+	}
+	return p.links.read(pass, !progress) || progress
+}
+
+// runWork runs handlers. It returns false if reading has passed on meanwhile.
+func (p *Poller) runWork(pass *Pass) bool {
+	r, work := &p.role, pass.Work
+	pass.Work = nil
+	r.runs++
+	run := r.runs<<roleBits | inHandler
+	r.word.Store(run)
+	if p.injector.anyDue.Load() {
+		// This is a fence, so that the injector sees that nobody polls. A second
+		// store could undo a hand-over.
+		r.word.CompareAndSwap(run, run)
+		p.injector.wakeIfDue()
+	}
+	if !p.monitor.ticking.Load() {
+		p.startMonitor()
+	}
+	work.Run(pass.goroutine)
+	stillReader := r.word.CompareAndSwap(run, poller)
+	if !stillReader {
+		work.Overdue()
+	}
+	return stillReader
+}
+
+// missed follows a pass that found nothing. It returns false when it is time to park.
+func (p *Poller) missed() bool {
+	timed, pause := p.pacer.Miss()
+	if !timed {
+		if pause {
+			cpu.Pause()
+		}
+		return true
+	}
+	now := p.cfg.Clock.Now()
+	steps := p.pacer.Idle(now)
+	if steps&pace.Park != 0 {
+		return false
+	}
+	if p.pacer.Socket {
+		p.links.setWakeups(false)
+	}
+	p.take(steps, now)
+	return true
+}
+
+// hit follows a pass that found something.
+func (p *Poller) hit(found pace.Found) {
+	timed, backoff := p.pacer.Hit(found)
+	if timed {
+		now := p.cfg.Clock.Now()
+		p.take(p.pacer.Busy(now), now)
+	}
+	if backoff > 0 {
+		for until := p.cfg.Clock.Now() + backoff; p.cfg.Clock.Now() < until; {
+			cpu.Pause()
+		}
+	}
+}
+
+// take takes the steps that the pacer has asked for.
+func (p *Poller) take(steps pace.Steps, now time.Duration) {
+	if steps&pace.Yield != 0 {
+		cpu.Yield()
+		p.pacer.Yielded(now, p.cfg.Clock.Now()-now)
+	}
+	if steps&pace.PollSet != 0 {
+		p.links.pollSet()
+	}
+	if steps&pace.DropIdle != 0 {
+		p.links.dropIdle()
+	}
+	if steps&pace.Count == 0 {
+		return
+	}
+	switch p.pacer.Counted(now, p.guest.count()) {
+	case pace.Gosched:
+		runtime.Gosched()
+	case pace.RunNetpoll:
+		p.guest.runNetpoll()
+	default:
+		return
+	}
+	p.pacer.Gave(now, p.cfg.Clock.Now()-now)
+}

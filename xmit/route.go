@@ -1,0 +1,99 @@
+package xmit
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/wire"
+)
+
+// Route is the way from one endpoint to one handler of a peer. Its messages carry
+// only a tag. A Bind record ahead of the first tells the peer what the tag means,
+// and an Unbind record behind the last frees it.
+type Route struct {
+	// Head is that of a message with no flags and no payload.
+	Head   wire.Head
+	outbox *Outbox
+	pair   *Pair
+
+	usable  bool   // the Bind record is queued, and the route is not closed
+	handler []byte // the end of that record's body
+	closed  error
+}
+
+// endpoints names a pair.
+type endpoints struct{ source, target string }
+
+// Open returns a route between two endpoints to the handler that the bytes
+// describe, whose header has headerSize bytes. It sends nothing yet.
+func (o *Outbox) Open(source, target string, handler []byte, headerSize int) (*Route, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	tag := o.nextTag
+	switch last := len(o.freeTags) - 1; {
+	case last >= 0:
+		tag, o.freeTags = o.freeTags[last], o.freeTags[:last]
+	case tag == wire.Tags:
+		return nil, fmt.Errorf("%w: %d routes to rank %d are in use, which is the limit: free some handlers", errs.ErrInvalid, tag, o.Rank)
+	default:
+		o.nextTag++
+	}
+	key := endpoints{source, target}
+	q := o.between[key]
+	if q == nil {
+		o.lastPair++
+		q = &Pair{id: o.lastPair, endpoints: key}
+		q.init(o, o.env.Buffers, int64(o.env.Window))
+		o.pairs[q.id], o.between[key] = q, q
+	}
+	q.routes++
+	return &Route{Head: wire.NewHead(wire.Message, 0).WithTag(tag).WithLen(wire.Pad(headerSize)), outbox: o, pair: q, handler: handler}, nil
+}
+
+// Outbox returns the route's outbox.
+func (r *Route) Outbox() *Outbox { return r.outbox }
+
+// Pair returns the queue that the route's messages share with others.
+func (r *Route) Pair() *Pair { return r.pair }
+
+// Close makes later sends fail with err. Earlier ones still leave. It does no I/O.
+func (r *Route) Close(err error) {
+	o := r.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if r.closed == nil && o.err == nil {
+		r.bind()
+		r.pair.enqueue(entry{route: r, kind: wire.Unbind, before: math.MinInt64})
+		o.arrangePush(ByInjector)
+	}
+	r.usable, r.closed = false, err
+}
+
+// bind queues the Bind record, unless that has been done.
+func (r *Route) bind() {
+	if !r.usable {
+		r.usable = true
+		r.pair.enqueue(entry{route: r, kind: wire.Bind, before: math.MinInt64})
+	}
+}
+
+// frame adds the route's Bind or Unbind record to w's frame. From an Unbind on,
+// the stream has no message with the tag, so another route may take it.
+func (r *Route) frame(kind wire.Kind, w *writer) {
+	o, q := r.outbox, r.pair
+	if kind == wire.Bind {
+		w.add(r.Head.As(kind, 0), append(wire.AppendWords(nil, q.id), r.handler...))
+		return
+	}
+	o.freeTags = append(o.freeTags, r.Head.Tag())
+	q.routes--
+	var last uint64
+	if q.routes == 0 {
+		last = 1
+		delete(o.pairs, q.id)
+		delete(o.between, q.endpoints)
+		q.close()
+	}
+	w.add(r.Head.As(kind, 0), wire.AppendWords(nil, last))
+}
