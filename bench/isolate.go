@@ -32,7 +32,8 @@ func runIsolated(ctx context.Context, dir string) error {
 		cmd.SysProcAttr, cmd.Stdout, cmd.Stderr = attr, os.Stdout, os.Stderr
 		cmd.Env = append(os.Environ(), dirVariable+"="+dir)
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-		if err = cmd.Start(); err == nil {
+		err = cmd.Start()
+		if err == nil {
 			return cmd.Wait()
 		}
 	}

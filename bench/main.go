@@ -69,7 +69,8 @@ func run(ctx context.Context) error {
 	}
 	dir, isolated := os.LookupEnv(dirVariable)
 	if !isolated {
-		if dir, err = os.MkdirTemp("", "gex-bench"); err != nil {
+		dir, err = os.MkdirTemp("", "gex-bench")
+		if err != nil {
 			return err
 		}
 		defer os.RemoveAll(dir)

@@ -40,7 +40,8 @@ func (l *lab) chosenTables() (chosen []table) {
 	for _, t := range []table{l.mainTable(), l.handlersTable(), l.goroutinesTable(), l.tailsTable(), l.sizesTable(), l.programsTable()} {
 		all := len(t.rows)
 		t.rows = slices.DeleteFunc(t.rows, func(r row) bool { return !l.rows.MatchString(t.nameOf(r)) })
-		if t.partial = len(t.rows) < all; len(t.rows) > 0 {
+		t.partial = len(t.rows) < all
+		if len(t.rows) > 0 {
 			chosen = append(chosen, t)
 		}
 	}
@@ -114,7 +115,8 @@ func (l *lab) measure(ctx context.Context, t table) (results, error) {
 			if ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
-			if res[p.key] = append(res[p.key], figures); err != nil {
+			res[p.key] = append(res[p.key], figures)
+			if err != nil {
 				log.Printf("%s failed: %v", p.who, err)
 				failed[p.key], res[p.key] = true, nil
 			}

@@ -82,7 +82,8 @@ func tenthOf(root string) (paths []string, err error) {
 		}
 		seen += info.Size()
 		// Waiting for a turn keeps small files from filling every gap.
-		if files++; files%5 == 0 && taken < seen/10 {
+		files++
+		if files%5 == 0 && taken < seen/10 {
 			paths, taken = append(paths, path), taken+info.Size()
 		}
 		return nil

@@ -56,7 +56,8 @@ func ucxRate(ctx context.Context, server, client []string) (float64, error) {
 	if err != nil {
 		cancel()
 	}
-	if err = errors.Join(err, <-served); err != nil {
+	err = errors.Join(err, <-served)
+	if err != nil {
 		return 0, err
 	}
 	return parseUCX(out)

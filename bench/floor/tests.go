@@ -64,7 +64,8 @@ func (s *side) ringRate() float64 {
 			p := ring[written%ringSize:]
 			binary.LittleEndian.PutUint64(p, 7)
 			binary.LittleEndian.PutUint64(p[8:], i)
-			if written += packet; i%batch == 0 {
+			written += packet
+			if i%batch == 0 {
 				tail.Store(written)
 			}
 			mu.Unlock()

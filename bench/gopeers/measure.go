@@ -75,7 +75,8 @@ func (c *client) stream(d time.Duration) float64 {
 		}
 		c.sent += uint64(batch * len(msg))
 		if c.window {
-			if pending = append(pending, c.ask()); len(pending) > 2 {
+			pending = append(pending, c.ask())
+			if len(pending) > 2 {
 				c.await(pending[0])
 				pending = pending[1:]
 			}

@@ -47,7 +47,8 @@ func (c counts) mostFrequent() []string {
 			continue
 		}
 		i, _ := slices.BinarySearchFunc(best, word, order)
-		if best = slices.Insert(best, i, word); len(best) > top {
+		best = slices.Insert(best, i, word)
+		if len(best) > top {
 			best, least = best[:top], *c[best[top-1]]
 		}
 	}

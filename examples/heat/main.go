@@ -24,7 +24,8 @@ func main() {
 	flag.IntVar(&p.steps, "steps", 20000, "the most steps to take")
 	flag.Float64Var(&p.tolerance, "tolerance", 2e-5, "stop when no cell changes by more in a step")
 	output := flag.String("o", "heat.png", "the image to write")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "heat: unexpected argument %q\n", flag.Arg(0))
 		os.Exit(2)
 	}

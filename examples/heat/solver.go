@@ -58,7 +58,8 @@ func (s *solver) solve(ctx context.Context) (r result, err error) {
 	if err != nil {
 		return r, err
 	}
-	if s.cells, err = gex.View[float64](segment.Bytes()); err != nil {
+	s.cells, err = gex.View[float64](segment.Bytes())
+	if err != nil {
 		return r, err
 	}
 	s.refs = refs
@@ -70,7 +71,8 @@ func (s *solver) solve(ctx context.Context) (r result, err error) {
 		if err != nil {
 			return r, err
 		}
-		if r.steps++; r.steps%checkEvery == 0 || r.steps == s.steps {
+		r.steps++
+		if r.steps%checkEvery == 0 || r.steps == s.steps {
 			largest := []float64{change}
 			if err := gex.AllReduce(ctx, world, largest, largest, gex.Max[float64]()); err != nil {
 				return r, err

@@ -30,7 +30,8 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("kv: ")
 	port := flag.Int("port", 0, "rank 0's port on 127.0.0.1, and rank r's minus r; 0 takes any free ones")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		log.Fatalf("unexpected argument %q (see kv -h)", flag.Arg(0))
 	}
 	if err := run(*port); err != nil {

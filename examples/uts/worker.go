@@ -68,7 +68,8 @@ func (w *worker) onGive(_ context.Context, m gex.Message[struct{}]) error {
 func (w *worker) work(ctx context.Context) error {
 	for {
 		for len(w.stack) > 0 {
-			if w.expand(); w.news.Load() {
+			w.expand()
+			if w.news.Load() {
 				if err := w.trade(ctx); err != nil {
 					return err
 				}
@@ -115,7 +116,8 @@ const worthSharing, mostShared = 8, 1 << 16
 func (w *worker) rest() (victims []int, idle bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.stack, w.loot = w.loot, w.stack; len(w.stack) > 0 {
+	w.stack, w.loot = w.loot, w.stack
+	if len(w.stack) > 0 {
 		return nil, false
 	}
 	w.running = false

@@ -121,7 +121,8 @@ func (s *scanner) scan(p piece, found func(word []byte) error) error {
 		if skipping {
 			start = len(buf)
 		}
-		if s.buf = buf; start > 0 {
+		s.buf = buf
+		if start > 0 {
 			s.buf = append(buf[:0], buf[start:]...)
 		}
 		offset += int64(start)

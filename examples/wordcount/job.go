@@ -104,7 +104,8 @@ func (j *job) countPieces(ctx context.Context) error {
 	var s scanner
 	for _, p := range j.pieces {
 		err := s.scan(p, func(word []byte) error {
-			if recent.add(word, 1); len(recent.entries) < recentWords && len(recent.text) < recentBytes {
+			recent.add(word, 1)
+			if len(recent.entries) < recentWords && len(recent.text) < recentBytes {
 				return nil
 			}
 			return flush()

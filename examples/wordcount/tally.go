@@ -113,7 +113,8 @@ func mostFrequent(all iter.Seq[wordCount], top int) (best []wordCount) {
 		if byFrequency(w, cutoff) > 0 {
 			continue
 		}
-		if best = append(roomFor(best, 1), w); top > 0 && len(best)/2 >= top {
+		best = append(roomFor(best, 1), w)
+		if top > 0 && len(best)/2 >= top {
 			slices.SortFunc(best, byFrequency)
 			best, cutoff = best[:top], best[top-1]
 		}
