@@ -47,16 +47,17 @@ func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill *Over
 	}
 
 	// Commit, and push.
-	if mode == inRing {
+	switch mode {
+	case inRing:
 		ring := o.direct
 		ring.Commit(record, size)
 		o.mu.Unlock()
 		if ring.Attended() {
 			ring.Signal(attention(h))
 		}
-	} else if mode == notDue {
+	case notDue:
 		o.mu.Unlock()
-	} else {
+	default:
 		o.pushAndUnlock(mode)
 	}
 	return nil

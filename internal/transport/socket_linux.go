@@ -19,7 +19,7 @@ import (
 // maxPieces is Linux's IOV_MAX.
 const maxPieces = 1024
 
-// Freeing a packet is a fifth of a Unix socket's latency. So in a rally of reads
+// Freeing a packet is a fifth of a Unix socket's latency. So in a series of reads
 // shorter than peekSize each one only peeks, and the next, which follows the
 // answer, discards those bytes.
 const peekSize = 512

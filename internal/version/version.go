@@ -10,7 +10,7 @@ import (
 )
 
 // Line names the command, the module version that Go stamped into it, and the
-// wire version, which all ranks of a job must share.
+// highest wire version that it speaks.
 func Line(command string) string {
 	module := "(devel)"
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {

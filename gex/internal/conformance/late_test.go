@@ -51,7 +51,7 @@ func TestHandlersAndEndpointsComeAndGoAfterJoin(t *testing.T) {
 			}
 			cancel()
 			must(t, rt.Quiesce(ctx))
-			require.Equal(t, []int64{8, 4}, []int64{int64(seen.total.Load()), relayed.Load()})
+			require.Equal(t, []int64{8, 4}, []int64{seen.total.Load(), relayed.Load()})
 			must(t, errors.Join(take.Free(), last.Free(), relay.Free(), which.Free(), endpoint.Free()))
 			if round%2 == 0 {
 				must(t, rt.Quiesce(ctx))

@@ -84,5 +84,6 @@ const (
 
 	// A handler may hold the poller for one to two ticks of the monitor. A tick takes a
 	// core from a spinner, so they slow down while every handler is quick.
-	MinTick, MaxTick = time.Millisecond, 8 * time.Millisecond
+	MinTick = time.Millisecond
+	MaxTick = 8 * time.Millisecond
 )
