@@ -259,8 +259,8 @@ func ExampleHandler_Free() {
 			fmt.Println("got", m.Header)
 			return nil
 		})
-		// After the barrier every rank has the handler, and after Quiesce none needs it.
-		return errors.Join(rt.Barrier(ctx), tally.Send(ctx, 0, 7, nil), rt.Quiesce(ctx), tally.Free())
+		// After the first Quiesce every rank has the handler, and after the second none needs it.
+		return errors.Join(rt.Quiesce(ctx), tally.Send(ctx, 0, 7, nil), rt.Quiesce(ctx), tally.Free())
 	})
 	// Output: got 7
 }

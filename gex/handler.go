@@ -37,7 +37,7 @@ type Handler[H any] struct {
 //
 // Handle may also be called after Join. A mistake then fails every use of the result,
 // and the next Quiesce or Close. Until a rank has registered the handler, messages to
-// it fail with ErrNoHandler, so follow the registration with a barrier.
+// it fail with ErrNoHandler, so follow the registration with [Runtime.Quiesce].
 //
 // f's context ends when the runtime closes. Its error or panic goes to the sender
 // if that waits for remote completion; if not, it is logged and fails this rank's

@@ -105,6 +105,27 @@ func TestALateHandlerThatItsTargetLacksIsNotSent(t *testing.T) {
 }
 
 // A sender that cannot wait to ask sends on trust. It gets its credit back, too.
+// A barrier can overtake the news that a handler has changed.
+func TestAMismatchThatWasMendedIsNotReported(t *testing.T) {
+	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
+		join(t, ctx, rt)
+		for round := range 100 {
+			name := fmt.Sprint("tell ", round)
+			if rt.Rank() == 0 {
+				tell := gex.Handle[int](rt, name, nil)
+				must(t, rt.Barrier(ctx))
+				wantError(t, tell.Send(ctx, 1, 0, nil), gex.ErrMismatch)
+				must(t, errors.Join(rt.Barrier(ctx), rt.Barrier(ctx), tell.Send(ctx, 1, 0, nil)))
+				continue
+			}
+			wrong := gex.Handle(rt, name, ignore[float64])
+			must(t, errors.Join(rt.Barrier(ctx), rt.Barrier(ctx), wrong.Free()))
+			gex.Handle(rt, name, ignore[int])
+			must(t, rt.Barrier(ctx))
+		}
+	})
+}
+
 func TestTheTargetRefusesWhatWasSentOnTrust(t *testing.T) {
 	everywhere(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		join(t, ctx, rt)

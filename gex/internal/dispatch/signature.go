@@ -61,13 +61,16 @@ func ParseSignature(b []byte) (s Signature, ok bool) {
 
 // Mismatch is the error of ranks that describe a handler in two ways.
 func Mismatch(a Signature, ranksA []int, b Signature, ranksB []int) error {
-	return fmt.Errorf("%w: handler %q is %s on %s, but %s on %s: make them the same",
-		errs.ErrMismatch, a.Name, a, errs.Ranks(ranksA), b, errs.Ranks(ranksB))
+	remedy := "make them the same"
+	if a.Layout == b.Layout && a.Endpoint != b.Endpoint {
+		remedy += ", with the same gex.On"
+	}
+	return fmt.Errorf("%w: handler %q is %s on %s, but %s on %s: %s", errs.ErrMismatch, a.Name, a, errs.Ranks(ranksA), b, errs.Ranks(ranksB), remedy)
 }
 
 // NoHandler is the error of a message for a handler that its target lacks.
 func NoHandler(name string, from, to int) error {
-	return fmt.Errorf("%w: rank %d does not serve %q, which rank %d sends to: register it there first", errs.ErrNoHandler, to, name, from)
+	return fmt.Errorf("%w: rank %d does not serve %q, which rank %d sends to: register it there first; if handlers change after Join, call Quiesce after registering and before freeing", errs.ErrNoHandler, to, name, from)
 }
 
 // maxLayout keeps a signature well within a control record.

@@ -65,6 +65,6 @@ func (p *Peer) takeFailure(id completion.ID, err error) {
 	awaited := cfg.Completions.Remote(p.Rank, id, completion.Result{Err: err})
 	// A handler that gave up along with its caller has nothing to add.
 	if !awaited && !errors.Is(err, context.DeadlineExceeded) {
-		cfg.Report(fmt.Errorf("a message that nobody waits for: %w", err))
+		cfg.Report(fmt.Errorf("a message whose sender did not wait for its outcome: %w", err))
 	}
 }

@@ -47,8 +47,8 @@ func (r *Router) remoteLocked(t *target, rank int) *remote {
 }
 
 // find returns the way to a rank that is not in r.ready. If the rank is not known to
-// serve the handler, a caller that may wait asks it. Any other sends on trust, to an
-// endpoint of the name that the handler's has here, while the answer is on its way.
+// serve the handler, a caller that may wait asks it. Any other sends on trust: to an
+// endpoint of the name that the handler's has here, and at the risk of a refusal.
 func (r *Route) find(ctx context.Context, to int, mayWait bool) (*xmit.Route, error) {
 	router, t := r.Router, r.target
 	router.mu.Lock()
@@ -58,8 +58,8 @@ func (r *Route) find(ctx context.Context, to int, mayWait bool) (*xmit.Route, er
 	}
 	known := router.remoteLocked(t, to)
 	switch {
-	case known.Serves, to == router.Rank:
-	case mayWait:
+	case to == router.Rank, known.Serves && (known.Layout == t.handler.Layout || !mayWait):
+	case mayWait: // news of a change may still be on its way, so an error needs a fresh answer
 		if err := router.askUnlocked(ctx, t, known, to); err != nil {
 			return nil, err
 		}

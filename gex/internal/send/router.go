@@ -164,6 +164,9 @@ func (r *Route) Free() error {
 	router, t := r.Router, r.target
 	router.mu.Lock()
 	defer router.mu.Unlock()
+	if t == nil {
+		return r.fault
+	}
 	if err := r.handlerFaultLocked(); err != nil {
 		return fmt.Errorf("handler %q: %w", r.Handler.Name, err)
 	}
