@@ -24,7 +24,7 @@ func (rt *Runtime) Stats() Stats {
 		s.Peers[rank] = rt.peerStats(rank)
 	}
 	for _, endpoint := range e.Dispatcher.Endpoints() {
-		if endpoint.Held() {
+		if endpoint.Declared() {
 			s.Endpoints = append(s.Endpoints, EndpointStats{Name: endpoint.Name, InboxBytes: endpoint.Backlog(), OverflowBytes: int(endpoint.Overflow.Bytes())})
 		}
 	}

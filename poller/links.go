@@ -8,42 +8,42 @@ import (
 	"github.com/activemsg/activemsg/poller/internal/pace"
 )
 
-// A Source is the receiving end of a link. Only the reader calls it.
-type Source interface {
+// A Receiver is the receiving end of a link. Only the reader calls it.
+type Receiver interface {
 	// Read takes what has arrived, and says whether anything had.
 	Read(*Pass) bool
 	// Close closes the link's read half, with cause if the wait set refused it.
 	Close(cause error)
 }
 
-// links chooses the source to read next. Only links with recent traffic are
+// links chooses the receiver to read next. Only links with recent traffic are
 // polled: rings by a load, and a single socket by reading it. The wait set reports
 // the others, so idle peers cost nothing.
 type links struct {
 	set       *transport.Waitset
 	pacer     *pace.Pacer
-	sources   map[int32]*source
+	receivers map[int32]*receiver
 	lastToken int32
 	events    []int32
 	passes    uint
 
-	rings     []*source // the polled ones; the others ring for any bytes
+	rings     []*receiver // the polled ones; the others ring for any bytes
 	nextRing  int
 	attention transport.Attention // of the polled rings
 	unchecked bool                // one of them may hold bytes for which no bell will ring
 
-	ready       fifo.Queue[*source] // sockets that had an event
-	socket      *source             // the polled one
-	manySockets bool                // others have had traffic too
-	reads       int                 // of socket in a row, while wake-ups were off
-	wakeupsOff  bool                // arrivals do not wake the parked poller
+	ready       fifo.Queue[*receiver] // sockets that had an event
+	socket      *receiver             // the polled one
+	manySockets bool                  // others have had traffic too
+	reads       int                   // of socket in a row, while wake-ups were off
+	wakeupsOff  bool                  // arrivals do not wake the parked poller
 	// muted says that socket is out of the wait set, and is read in every pass. That
 	// is so only while wake-ups are off, so nobody parks for good with it unwatched.
 	muted bool
 }
 
-type source struct {
-	Source
+type receiver struct {
+	Receiver
 	token  int32
 	ring   *transport.RingReader // nil for a socket
 	listed bool                  // in rings, or in ready
@@ -52,27 +52,27 @@ type source struct {
 }
 
 // Add starts to read a link. Only the reader calls it: see Do. It returns a
-// function, also for the reader alone, that closes the source.
-func (p *Poller) Add(link transport.Link, from Source) (remove func()) {
+// function, also for the reader alone, that closes the receiver.
+func (p *Poller) Add(link transport.Link, from Receiver) (remove func()) {
 	l := &p.links
 	l.lastToken++
-	s := &source{Source: from, token: l.lastToken, ring: link.RingReader()}
+	s := &receiver{Receiver: from, token: l.lastToken, ring: link.RingReader()}
 	if err := l.set.Add(link, s.token); err != nil {
 		s.Close(err)
 		return func() {}
 	}
-	l.sources[s.token] = s
+	l.receivers[s.token] = s
 	l.list(s)
 	return func() { l.remove(s, nil) }
 }
 
-func (l *links) remove(s *source, cause error) {
+func (l *links) remove(s *receiver, cause error) {
 	if s.closed {
 		return
 	}
 	s.closed = true
-	delete(l.sources, s.token)
-	l.rings = slices.DeleteFunc(l.rings, func(other *source) bool { return other == s })
+	delete(l.receivers, s.token)
+	l.rings = slices.DeleteFunc(l.rings, func(other *receiver) bool { return other == s })
 	if l.socket == s {
 		l.muted = false
 		l.pollSocket(nil)
@@ -80,8 +80,8 @@ func (l *links) remove(s *source, cause error) {
 	s.Close(cause)
 }
 
-// list has a source read soon.
-func (l *links) list(s *source) {
+// list has a receiver read soon.
+func (l *links) list(s *receiver) {
 	switch {
 	case s.ring != nil:
 		s.ring.Attend(l.attention) // a ring of its bell has reset that
@@ -95,17 +95,17 @@ func (l *links) list(s *source) {
 	s.listed = true
 }
 
-// pollSet lists the sources that have an event. It is a system call.
+// pollSet lists the receivers that have an event. It is a system call.
 func (l *links) pollSet() {
 	l.events = l.set.Poll(l.events[:0])
 	for _, token := range l.events {
-		if s := l.sources[token]; s != nil {
+		if s := l.receivers[token]; s != nil {
 			l.list(s)
 		}
 	}
 }
 
-// read reads one source that has something, if it finds one. Sockets and rings go
+// read reads one receiver that has something, if it finds one. Sockets and rings go
 // first in turn. An idle reader looks at a single ring for longer.
 func (l *links) read(pass *Pass, idle bool) bool {
 	sockets := l.socket != nil || l.ready.Len() > 0 || l.set.Signalled()
@@ -150,7 +150,7 @@ func (l *links) readSocket(pass *Pass) bool {
 }
 
 // noteTraffic makes s the polled socket.
-func (l *links) noteTraffic(s *source) {
+func (l *links) noteTraffic(s *receiver) {
 	if s.closed {
 		return
 	}
@@ -166,7 +166,7 @@ func (l *links) noteTraffic(s *source) {
 	}
 }
 
-func (l *links) pollSocket(s *source) {
+func (l *links) pollSocket(s *receiver) {
 	l.unmute()
 	l.socket, l.pacer.Socket = s, s != nil
 }
@@ -210,7 +210,7 @@ func (l *links) attend(a transport.Attention) {
 func (l *links) arm(a transport.Attention) (pending bool) {
 	l.attend(a)
 	if l.unchecked {
-		l.unchecked = slices.ContainsFunc(l.rings, func(s *source) bool { return s.ring.Pending() })
+		l.unchecked = slices.ContainsFunc(l.rings, func(s *receiver) bool { return s.ring.Pending() })
 	}
 	return l.unchecked || l.ready.Len() > 0
 }
@@ -223,10 +223,10 @@ func (l *links) dropIdle() {
 	} else {
 		l.pollSocket(nil)
 	}
-	if !slices.ContainsFunc(l.rings, func(s *source) bool { return s.active }) {
+	if !slices.ContainsFunc(l.rings, func(s *receiver) bool { return s.active }) {
 		return // they are in nobody's way, and a ring that is not polled costs its writer a system call
 	}
-	l.rings = slices.DeleteFunc(l.rings, func(s *source) bool {
+	l.rings = slices.DeleteFunc(l.rings, func(s *receiver) bool {
 		if s.active {
 			s.active = false
 			return false

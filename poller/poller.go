@@ -91,7 +91,7 @@ func New(cfg Config) *Poller {
 // before any other call but Stats.
 func (p *Poller) Start(set *transport.Waitset, spin Spin) {
 	p.set, p.spin, p.pacer = set, spin, pace.New(spin)
-	p.links = links{set: set, pacer: &p.pacer, sources: map[int32]*source{}}
+	p.links = links{set: set, pacer: &p.pacer, receivers: map[int32]*receiver{}}
 	p.lent.Buffer = make([]byte, passSize)
 	p.monitor.timer = time.AfterFunc(time.Hour, p.tick)
 	p.monitor.timer.Stop()
@@ -134,7 +134,7 @@ func (t *tasks) run() {
 	}
 }
 
-// Stop ends every wait and closes every source. It waits for no handler, and
+// Stop ends every wait and closes every receiver. It waits for no handler, and
 // may be called from one.
 func (p *Poller) Stop() {
 	r := &p.role
@@ -150,7 +150,7 @@ func (p *Poller) Stop() {
 	close(p.done)
 	p.monitor.timer.Stop()
 	p.tasks.run()
-	for _, s := range p.links.sources {
+	for _, s := range p.links.receivers {
 		s.Close(nil)
 	}
 	p.guest.close()

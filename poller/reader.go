@@ -11,14 +11,14 @@ import (
 	"github.com/activemsg/activemsg/poller/internal/pace"
 )
 
-// A Pass is what the reader lends to a source for one read, and what it gets back.
+// A Pass is what the reader lends to a receiver for one read, and what it gets back.
 type Pass struct {
-	// Buffer is scratch space. If the source leaves Work, it is that work's until it ends.
+	// Buffer is scratch space. If the receiver leaves Work, it is that work's until it ends.
 	Buffer []byte
-	// MayRun says whether the source may leave Work.
+	// MayRun says whether the receiver may leave Work.
 	MayRun bool
 	Work   Work
-	// The source adds what it has found.
+	// The receiver adds what it has found.
 	pace.Found
 
 	goroutine uint64 // the poller's
@@ -99,20 +99,20 @@ func (p *Poller) poll(pass *Pass) (progress bool) {
 func (p *Poller) runWork(pass *Pass) bool {
 	r, work := &p.role, pass.Work
 	pass.Work = nil
-	r.runs++
-	run := r.runs<<roleBits | inHandler
-	r.word.Store(run)
+	r.works++
+	mark := r.works<<roleBits | inHandler
+	r.word.Store(mark)
 	if p.injector.anyDue.Load() {
 		// This is a fence, so that the injector sees that nobody polls. A second
 		// store could undo a hand-over.
-		r.word.CompareAndSwap(run, run)
+		r.word.CompareAndSwap(mark, mark)
 		p.injector.wakeIfDue()
 	}
 	if !p.monitor.ticking.Load() {
 		p.startMonitor()
 	}
 	work.Run(pass.goroutine)
-	stillReader := r.word.CompareAndSwap(run, poller)
+	stillReader := r.word.CompareAndSwap(mark, poller)
 	if !stillReader {
 		work.Overdue()
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // The values of role.word. While the poller runs handlers, the word also holds the
-// number of that run, so that the monitor can tell a long one.
+// number of that work, so that the monitor can tell a long one.
 const (
 	nobody uint64 = iota
 	waiter
@@ -23,7 +23,7 @@ const (
 // compare-and-swap.
 type role struct {
 	word     cpu.Word
-	runs     uint64        // of handlers; only the reader uses it
+	works    uint64        // counts calls of Work.Run; only the reader uses it
 	wanted   atomic.Bool   // the poller, or Stop, wants a waiter to give up reading
 	vacated  chan struct{} // tells the poller that it has
 	stopping atomic.Bool

@@ -22,7 +22,7 @@ func (o *Outbox) Credit(pair uint64, total int64, hold bool) bool {
 	}
 	q.limit, q.returned = q.limit+total-q.returned, total
 	if !hold {
-		q.admit = q.limit
+		q.ceiling = q.limit
 		q.credited()
 	}
 	q.resumeAndUnlock(ByReader)
@@ -52,11 +52,11 @@ func (q *Pair) resumeAndUnlock(mode Mode) {
 	q.outbox.pushAndUnlock(mode)
 }
 
-// refund returns the cost of bytes that reached the head of the queue and were
+// refund returns the cost of bytes that reached the front of the queue and were
 // not sent, as if the peer had handled them at once.
 func (q *Pair) refund(cost int64) {
 	q.limit += cost
-	q.admit += cost
+	q.ceiling += cost
 	q.credited()
 }
 
@@ -68,21 +68,21 @@ func (q *Pair) refundGap(gap outbuf.Gap) {
 	}
 }
 
-// Poll says that a sender has found no credit and will ask again, without
+// WillRetry says that a sender has found no credit and will ask again, without
 // waiting. Credit records are quiet, so otherwise nobody might read them.
-func (q *Pair) Poll() {
+func (q *Pair) WillRetry() {
 	o := q.outbox
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !q.polled && q.spent >= q.admit && !q.closed {
-		q.polled = true
+	if !q.retrying && q.spent >= q.ceiling && !q.closed {
+		q.retrying = true
 		o.env.Scheduler.AwaitCredit(1)
 	}
 }
 
 func (q *Pair) credited() {
-	if q.polled {
-		q.polled = false
+	if q.retrying {
+		q.retrying = false
 		q.outbox.env.Scheduler.AwaitCredit(-1)
 	}
 	q.Credited.Wake()
@@ -104,5 +104,5 @@ func (q *Pair) Congested() bool {
 	o := q.outbox
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return q.spent >= q.admit && !q.closed
+	return q.spent >= q.ceiling && !q.closed
 }

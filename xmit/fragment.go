@@ -20,10 +20,10 @@ var padding [7]byte
 // cut adds the next fragment to w's frame.
 func (t *Transfer) cut(w *writer) {
 	o := t.outbox
-	at := len(w.head)
-	h, head, n := t.Framer.Frame(wire.AppendWords(w.head, 0, 0), t.framed, min(t.Size-t.framed, o.env.Fragment))
-	h.With(wire.Bulk).WithLen(len(head) - at - wire.HeadSize).Put(head[at:])
-	w.head = wire.AppendPadding(head)
+	at := len(w.copied)
+	h, copied, n := t.Framer.Frame(wire.AppendWords(w.copied, 0, 0), t.framed, min(t.Size-t.framed, o.env.Fragment))
+	h.With(wire.Bulk).WithLen(len(copied) - at - wire.HeadSize).Put(copied[at:])
+	w.copied = wire.AppendPadding(copied)
 	w.needs(h)
 	if n < packBelow {
 		t.copyTo(w, at+wire.HeadSize, n)
@@ -43,15 +43,15 @@ func (t *Transfer) cut(w *writer) {
 
 // copyTo puts n raw bytes behind their record, so that more can share the frame.
 func (t *Transfer) copyTo(w *writer, span, n int) {
-	start := len(w.head)
-	w.head = slices.Grow(w.head, n)[:start+n]
-	gather.Read(t.Source, w.head[start:])
-	w.head = wire.AppendPadding(w.head)
+	start := len(w.copied)
+	w.copied = slices.Grow(w.copied, n)[:start+n]
+	gather.Read(t.Source, w.copied[start:])
+	w.copied = wire.AppendPadding(w.copied)
 	var sum uint32
 	if t.outbox.checksum {
-		sum = wire.Sum(0, w.head[start:])
+		sum = wire.Sum(0, w.copied[start:])
 	}
-	wire.PutSpan(w.head[span:], n, sum)
+	wire.PutSpan(w.copied[span:], n, sum)
 }
 
 // lendTo ends the frame with n raw bytes, most of them where they lie.
@@ -59,7 +59,7 @@ func (t *Transfer) lendTo(w *writer, span, n int) {
 	o := t.outbox
 	w.transfer, w.span, w.raw = t, span, n
 	t.frames++
-	wire.PutSpan(w.head[span:], n, 0)
+	wire.PutSpan(w.copied[span:], n, 0)
 
 	small := packBelow
 	if t.Volatile && o.checksum {

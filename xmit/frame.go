@@ -17,13 +17,13 @@ import (
 type writer struct {
 	link transport.Link
 
-	head   []byte   // room for the seal, then the records that were copied
-	body   [][]byte // the batch or the raw bytes; body[0] is kept for head
+	copied []byte   // room for the seal, then the records that were copied
+	body   [][]byte // the batch or the raw bytes; body[0] is kept for copied
 	unsent [][]byte // what is left of body
 	need   transport.Attention
-	sealed bool
-	span   int // where in head a fragment's length and checksum go, or 0
-	raw    int // that length
+	summed bool // its checksums are in place, or it needs none
+	span   int  // where in copied a fragment's length and checksum go, or 0
+	raw    int  // that length
 
 	// These own the frame's bytes until it ends.
 	buf       *outbuf.Buf
@@ -35,16 +35,16 @@ type writer struct {
 
 func (w *writer) holdsFrame() bool { return len(w.unsent) > 0 }
 
-// add appends a record to head.
+// add appends a record to the copied ones.
 func (w *writer) add(h wire.Head, body []byte) {
-	w.head = wire.AppendPadding(append(wire.AppendWords(w.head, uint64(h.WithLen(len(body)))), body...))
+	w.copied = wire.AppendPadding(append(wire.AppendWords(w.copied, uint64(h.WithLen(len(body)))), body...))
 	w.needs(h)
 }
 
 func (w *writer) addBatch(buf *outbuf.Buf, batch []byte) {
 	w.need = transport.Urgent
 	if len(batch) < packBelow {
-		w.head = append(w.head, batch...)
+		w.copied = append(w.copied, batch...)
 		return
 	}
 	buf.Use()
@@ -73,17 +73,17 @@ func (o *Outbox) compose(w *writer, main bool) bool {
 
 func (w *writer) begin(checksum bool) {
 	var seal [wire.SealSize]byte
-	w.head, w.body = append(w.head[:0], seal[:]...), append(w.body[:0], nil)
-	w.need, w.sealed, w.span = transport.Any, !checksum, 0
+	w.copied, w.body = append(w.copied[:0], seal[:]...), append(w.body[:0], nil)
+	w.need, w.summed, w.span = transport.Any, !checksum, 0
 }
 
 // end says whether anything was added since begin.
 func (w *writer) end() bool {
-	w.body[0], w.unsent = w.head, w.body
-	if w.sealed {
-		w.body[0] = w.head[wire.SealSize:]
+	w.body[0], w.unsent = w.copied, w.body
+	if w.summed {
+		w.body[0] = w.copied[wire.SealSize:]
 	}
-	if len(w.head) == wire.SealSize && (w.sealed || len(w.body) == 1) {
+	if len(w.copied) == wire.SealSize && (w.summed || len(w.body) == 1) {
 		w.unsent = w.body[1:]
 	}
 	return w.holdsFrame()
@@ -92,7 +92,7 @@ func (w *writer) end() bool {
 // hasRoom says whether the frame consists of copies, and few enough that any
 // batch or fragment keeps it within wire.MaxFrame.
 func (w *writer) hasRoom() bool {
-	return len(w.body) == 1 && w.transfer == nil && len(w.head) <= wire.SealSize+ControlBufferSize
+	return len(w.body) == 1 && w.transfer == nil && len(w.copied) <= wire.SealSize+ControlBufferSize
 }
 
 // takeControl copies the oldest buffer of control records to the frame.
@@ -102,7 +102,7 @@ func (o *Outbox) takeControl(w *writer) {
 	}
 	e := o.control.queue.At(0)
 	records, _ := e.buf.Take(e.end)
-	w.head = append(w.head, records...)
+	w.copied = append(w.copied, records...)
 	for ; len(records) > 0; records = records[wire.ReadHead(records).Size():] {
 		w.needs(wire.ReadHead(records))
 	}
@@ -153,13 +153,13 @@ func (o *Outbox) takeUnordered(w *writer, minSize int) bool {
 
 // seal computes the frame's checksums.
 func (w *writer) seal() {
-	if w.sealed {
+	if w.summed {
 		return
 	}
-	w.sealed = true
-	records := w.head[wire.SealSize:]
+	w.summed = true
+	records := w.copied[wire.SealSize:]
 	if w.buf != nil {
-		wire.PutSeal(w.head, len(records)+len(w.body[1]), wire.Sum(wire.Sum(0, records), w.body[1]))
+		wire.PutSeal(w.copied, len(records)+len(w.body[1]), wire.Sum(wire.Sum(0, records), w.body[1]))
 		return
 	}
 	if w.span != 0 {
@@ -167,9 +167,9 @@ func (w *writer) seal() {
 		for _, piece := range w.body[1:] {
 			sum = wire.Sum(sum, piece)
 		}
-		wire.PutSpan(w.head[w.span:], w.raw, sum)
+		wire.PutSpan(w.copied[w.span:], w.raw, sum)
 	}
-	wire.PutSeal(w.head, len(records), wire.Sum(0, records))
+	wire.PutSeal(w.copied, len(records), wire.Sum(0, records))
 }
 
 // write offers the link what is left of the frame.

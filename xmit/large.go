@@ -52,7 +52,7 @@ func (q *Pair) awaitsGrant(t *Transfer) bool {
 	return t.large != nil && t.large.number != 0 && t.large.number != q.granted && !t.stopped
 }
 
-// takeTransfer serves the transfer at the head of the queue. It says whether it
+// takeTransfer serves the transfer at the front of the queue. It says whether it
 // added to the frame, and whether the transfer leaves the queue.
 func (q *Pair) takeTransfer(t *Transfer, w *writer) (took, done bool) {
 	l := t.large

@@ -1,14 +1,14 @@
 package xmit
 
-// progress counts the entries that have left a pair's queue.
-type progress struct {
+// popCount counts the entries that have left a pair's queue.
+type popCount struct {
 	popped uint64
 	// The last entry was popped when the outbox had written so many frames, and
 	// the entries up to written had gone in those.
 	frames, written uint64
 }
 
-func (p *progress) pop(frames uint64) {
+func (p *popCount) pop(frames uint64) {
 	if p.frames != frames {
 		p.frames, p.written = frames, p.popped
 	}

@@ -12,24 +12,24 @@ import (
 // Pair is the ordered queue from one endpoint to one endpoint of a peer. It lasts
 // as long as it has a route. The outbox's lock guards it.
 type Pair struct {
-	// Credit, as running totals of cost; admit <= limit. An ordinary send enters
-	// the queue while spent < admit, and an entry leaves it once limit exceeds
+	// Credit, as running totals of cost; ceiling <= limit. An ordinary send enters
+	// the queue while spent < ceiling, and an entry leaves it once limit exceeds
 	// what was spent before it. The last one in may overdraw, so any size passes.
-	spent, admit, limit int64
+	spent, ceiling, limit int64
 
 	queue     fifo.Queue[entry]
 	tail      *outbuf.Buf // being filled; nil when the queue is empty
 	gathering bool        // the queue ends in an open run, and a push is due for it
 	active    bool        // it is in the outbox's list, which a push is due to serve
-	starved   bool        // the head of the queue waits for credit or a grant
-	polled    bool        // a sender that does not wait has found no credit
+	starved   bool        // the front of the queue waits for credit or a grant
+	retrying  bool        // a sender that does not wait has found no credit
 	closed    bool
 
 	returned       int64  // the peer's last total of credit
 	asked, granted uint64 // oversize messages, numbered from 1
-	progress
+	popCount
 
-	// Credited is woken when admit grows or the pair closes.
+	// Credited is woken when ceiling grows or the pair closes.
 	Credited notify.List
 	// First is held, by a send into it, by the one sender that waits on Credited.
 	// The others queue for it, so that credit does not wake them all.
@@ -59,7 +59,7 @@ type entry struct {
 const openEnd = math.MaxInt
 
 func (q *Pair) init(o *Outbox, buffers *outbuf.Pool, window int64) {
-	q.outbox, q.buffers, q.admit, q.limit, q.First = o, buffers, window, window, make(chan struct{}, 1)
+	q.outbox, q.buffers, q.ceiling, q.limit, q.First = o, buffers, window, window, make(chan struct{}, 1)
 	if o.err != nil {
 		q.close()
 	}
@@ -154,10 +154,10 @@ func (q *Pair) take(w *writer) (took bool) {
 	return took
 }
 
-// pop drops the head of the queue. An idle pair keeps no buffer.
+// pop drops the front of the queue. An idle pair keeps no buffer.
 func (q *Pair) pop() {
 	e := q.queue.Pop()
-	q.progress.pop(q.outbox.frames)
+	q.popCount.pop(q.outbox.frames)
 	if e.buf != nil {
 		e.buf.Release()
 	}
@@ -182,7 +182,7 @@ func (q *Pair) fail(err error) {
 
 // close admits nothing more, and frees those who wait for credit.
 func (q *Pair) close() {
-	q.closed, q.admit = true, math.MinInt64
+	q.closed, q.ceiling = true, math.MinInt64
 	q.setStarved(false)
 	q.credited()
 }

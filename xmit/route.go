@@ -23,11 +23,11 @@ type Route struct {
 }
 
 // endpoints names a pair.
-type endpoints struct{ source, target string }
+type endpoints struct{ from, to string }
 
 // Open returns a route between two endpoints to the handler that the bytes
 // describe, whose header has headerSize bytes. It sends nothing yet.
-func (o *Outbox) Open(source, target string, handler []byte, headerSize int) (*Route, error) {
+func (o *Outbox) Open(from, to string, handler []byte, headerSize int) (*Route, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	tag := o.nextTag
@@ -39,7 +39,7 @@ func (o *Outbox) Open(source, target string, handler []byte, headerSize int) (*R
 	default:
 		o.nextTag++
 	}
-	key := endpoints{source, target}
+	key := endpoints{from, to}
 	q := o.between[key]
 	if q == nil {
 		o.lastPair++

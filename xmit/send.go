@@ -19,7 +19,7 @@ func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill *Over
 
 	// Admit, and reserve: here if the room is ready, and else in r.reserve.
 	var record unsafe.Pointer
-	if q.spent < q.admit && r.usable {
+	if q.spent < q.ceiling && r.usable {
 		if o.direct != nil && q.queue.Len() == 0 && o.direct.Fits(size) {
 			record, mode = o.direct.Reserve(size), inRing
 		} else if q.gathering && mode == Adaptive {
@@ -123,7 +123,7 @@ func (r *Route) admit(spill *Overflow) (*Overflow, error) {
 		return nil, o.err
 	case r.closed != nil:
 		return nil, r.closed
-	case q.spent < q.admit:
+	case q.spent < q.ceiling:
 		spill = nil
 	default:
 		o.stats.CreditStalls++

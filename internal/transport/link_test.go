@@ -190,7 +190,7 @@ func FuzzRing(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, head uint64) {
 		ring := NewLoop(4096)
 		copy(ring.in.data, data)
-		ring.out.head.Store(head)
+		ring.out.freed.Store(head)
 		for range 8 {
 			build(&ring.out, wire.AppendWords(nil, head, head, head))
 			if _, err := ring.Read(make([]byte, 1500)); err != nil {

@@ -18,11 +18,11 @@ const (
 
 // ringControl gives each word a cache line, and its prefetched neighbour.
 type ringControl struct {
-	head      atomic.Uint64 // all before it is read; the reader publishes it now and then
+	freed     atomic.Uint64 // all before it is read; the reader publishes it now and then
 	_         [120]byte
 	attention atomic.Uint32 // set by the reader, and reset by the writer that rings the bell
 	_         [124]byte
-	starved   atomic.Uint32 // the writer wants the bell rung when head moves
+	starved   atomic.Uint32 // the writer wants the bell rung when freed moves
 }
 
 // direction is one half of a Ring, as one side sees it. Positions only grow.

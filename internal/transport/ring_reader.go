@@ -13,7 +13,7 @@ import (
 type RingReader struct {
 	direction
 	rest      []byte // of a chunk that was read in part
-	published uint64 // the last value of head
+	published uint64 // the last value of freed
 	waited    bool   // the last look found nothing
 	ended     error  // what the bell said; it is reported once the ring is empty
 }
@@ -73,16 +73,16 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 // free gives the writer back what has been read, an eighth of the ring at a time.
 func (r *RingReader) free() {
 	if r.pos-r.published > r.mask/8 {
-		r.publishHead()
+		r.publishFreed()
 	}
 }
 
-func (r *RingReader) publishHead() {
+func (r *RingReader) publishFreed() {
 	if len(r.rest) > 0 {
 		return // the last chunk is still in use
 	}
 	r.published = r.pos
-	r.head.Store(r.pos)
+	r.freed.Store(r.pos)
 	if r.starved.Load() != 0 {
 		r.starved.Store(0)
 		r.ring.bell.ring()

@@ -11,7 +11,7 @@ import (
 const (
 	// streamChunk cuts a long Write, so that the reader copies while the writer does.
 	streamChunk = 32<<10 - lengthSize
-	// rewindFrom is the least Write that is worth a look at the reader's head.
+	// rewindFrom is the least Write that is worth a look at what the reader has freed.
 	rewindFrom = 192 << 10
 	// Length words are zeroed zeroStep bytes at a time, once fewer than zeroAhead are
 	// left, so that most chunks need no preparation.
@@ -94,9 +94,9 @@ func (w *RingWriter) wakeReader() {
 func (w *RingWriter) maxChunk() int { return len(w.data)/4 - lengthSize }
 
 // hasRoom says whether the reader has left room for a chunk, after a wrap if it
-// needs one. A head that the peer made up can cost only that peer's own bytes.
+// needs one. A position that the peer made up can cost only that peer's own bytes.
 func (w *RingWriter) hasRoom(size uint64) bool {
-	w.limit = min(w.head.Load(), w.pos) + w.mask + 1
+	w.limit = min(w.freed.Load(), w.pos) + w.mask + 1
 	if size > w.untilWrap() {
 		size += w.untilWrap()
 	}

@@ -39,7 +39,7 @@ type Dispatcher struct {
 	mu        sync.Mutex // guards the registry, and each endpoint's count of users
 	handlers  map[string]*Handler
 	endpoints atomic.Pointer[[]*Endpoint] // replaced, never changed; the default one is first
-	held      int                         // endpoints that the program has made and not freed
+	declared  int                         // endpoints that the program has made and not freed
 
 	tasks tasks
 }
@@ -50,10 +50,10 @@ type ResolveFunc func(reference []byte) (payload []byte, release func(), err err
 
 // New returns a dispatcher with the default endpoint alone.
 func New(cfg Config) *Dispatcher {
-	d := &Dispatcher{cfg: cfg, handlers: map[string]*Handler{}, held: 1}
+	d := &Dispatcher{cfg: cfg, handlers: map[string]*Handler{}, declared: 1}
 	d.tasks.running = map[uint64]*Handler{}
 	first := newEndpoint(d, "")
-	first.held.Store(true)
+	first.declared.Store(true)
 	d.endpoints.Store(&[]*Endpoint{first})
 	return d
 }
@@ -61,7 +61,7 @@ func New(cfg Config) *Dispatcher {
 // OnLong sets how Long messages find their payloads. It comes before any message.
 func (d *Dispatcher) OnLong(resolve ResolveFunc) { d.resolve = resolve }
 
-// Endpoints returns the endpoints, the default one first. Those that are not Held
+// Endpoints returns the endpoints, the default one first. Those that are not Declared
 // only refuse messages, or are finishing their last.
 func (d *Dispatcher) Endpoints() []*Endpoint { return *d.endpoints.Load() }
 

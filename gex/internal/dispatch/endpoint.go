@@ -37,7 +37,7 @@ type Endpoint struct {
 	drainer func() // drain, bound once
 
 	fault           error       // why it could not be made
-	held            atomic.Bool // the program has made it, and not freed it
+	declared        atomic.Bool // the program has made it, and not freed it
 	handlers, flows int         // that lead to it, under the dispatcher's mu
 
 	state       atomic.Uint32
@@ -73,8 +73,8 @@ func newEndpoint(d *Dispatcher, name string) *Endpoint {
 	return e
 }
 
-// Held says whether the program has made the endpoint, and not freed it.
-func (e *Endpoint) Held() bool { return e.held.Load() }
+// Declared says whether the program has made the endpoint, and not freed it.
+func (e *Endpoint) Declared() bool { return e.declared.Load() }
 
 // Running returns whether a plain handler or Do runs now, and if a handler, which.
 func (e *Endpoint) Running() (h *Handler, running bool) { return e.current.Load(), e.owner.Load() != 0 }

@@ -14,23 +14,23 @@ type Inbound struct {
 	// Messages and Bytes count the messages that have arrived, and their payloads.
 	Messages, Bytes cpu.Word
 
-	d      *Dispatcher
-	outbox *xmit.Outbox
-	routes []*routePage     // by tag
-	flows  map[uint64]*flow // by the peer's id for the pair
-	spare  queue            // gathers the handlers of messages that are bound for an inbox
+	d        *Dispatcher
+	outbox   *xmit.Outbox
+	bindings []*bindingPage   // by tag
+	flows    map[uint64]*flow // by the peer's id for the pair
+	spare    queue            // gathers the handlers of messages that are bound for an inbox
 }
 
-// Routes are kept in pages, since their Bind records may come in any order.
+// Bindings are kept in pages, since their Bind records may come in any order.
 const pageSize = 256
 
-type routePage [pageSize]route
+type bindingPage [pageSize]binding
 
 // unbound stands for every page that no Bind record has touched. It is never written.
-var unbound routePage
+var unbound bindingPage
 
-// route is the receiving end of an xmit.Route. Its flow is nil while its tag is not bound.
-type route struct {
+// binding is the receiving end of an xmit.Route. Its flow is nil while its tag is not bound.
+type binding struct {
 	flow     *flow
 	handler  *Handler
 	expected *Signature // by the sender
@@ -45,11 +45,11 @@ func (d *Dispatcher) NewInbound(outbox *xmit.Outbox) *Inbound {
 	return &Inbound{d: d, outbox: outbox, flows: map[uint64]*flow{}}
 }
 
-// route returns a tag's route, whose flow is nil if the tag is not bound.
-func (in *Inbound) route(tag int) *route {
+// binding returns a tag's binding, whose flow is nil if the tag is not bound.
+func (in *Inbound) binding(tag int) *binding {
 	page := &unbound
-	if uint(tag)/pageSize < uint(len(in.routes)) {
-		page = in.routes[uint(tag)/pageSize]
+	if uint(tag)/pageSize < uint(len(in.bindings)) {
+		page = in.bindings[uint(tag)/pageSize]
 	}
 	return &page[uint(tag)%pageSize]
 }
@@ -57,7 +57,7 @@ func (in *Inbound) route(tag int) *route {
 // Bind takes a Bind record.
 func (in *Inbound) Bind(h wire.Head, body []byte) error {
 	expected, ok := ParseSignature(body[min(8, len(body)):])
-	if !ok || in.route(h.Tag()).flow != nil {
+	if !ok || in.binding(h.Tag()).flow != nil {
 		return wire.Malformed(h, "it names no handler, or its tag is in use")
 	}
 	pair := wire.Word(body, 0)
@@ -71,13 +71,13 @@ func (in *Inbound) Bind(h wire.Head, body []byte) error {
 	}
 	f.routes++
 	page := h.Tag() / pageSize
-	for page >= len(in.routes) {
-		in.routes = append(in.routes, &unbound)
+	for page >= len(in.bindings) {
+		in.bindings = append(in.bindings, &unbound)
 	}
-	if in.routes[page] == &unbound {
-		in.routes[page] = new(routePage)
+	if in.bindings[page] == &unbound {
+		in.bindings[page] = new(bindingPage)
 	}
-	in.routes[page][h.Tag()%pageSize] = route{flow: f, handler: in.find(&expected), expected: &expected}
+	in.bindings[page][h.Tag()%pageSize] = binding{flow: f, handler: in.find(&expected), expected: &expected}
 	return nil
 }
 
@@ -96,12 +96,12 @@ func (in *Inbound) find(expected *Signature) *Handler {
 
 // Unbind takes an Unbind record.
 func (in *Inbound) Unbind(h wire.Head, body []byte) error {
-	r := in.route(h.Tag())
+	r := in.binding(h.Tag())
 	if r.flow == nil || len(body) < 8 || r.flow.assembling() {
 		return errNoRoute(h)
 	}
 	f, last := r.flow, wire.Word(body, 0) != 0
-	*r = route{}
+	*r = binding{}
 	f.routes--
 	if last && f.routes > 0 {
 		return wire.Malformed(h, "it ends a pair that has other routes")
@@ -120,11 +120,11 @@ func (in *Inbound) Close() {
 		in.d.endFlow(f)
 	}
 	clear(in.flows)
-	in.routes = nil
+	in.bindings = nil
 }
 
-// check checks a Message or Open record for a route, and returns where its payload starts.
-func (in *Inbound) check(r *route, h wire.Head, body []byte) (start int, err error) {
+// check checks a Message or Open record for its binding, and returns where its payload starts.
+func (in *Inbound) check(r *binding, h wire.Head, body []byte) (start int, err error) {
 	if r.flow == nil || r.flow.assembling() {
 		return 0, errNoRoute(h)
 	}
@@ -145,7 +145,7 @@ func (in *Inbound) check(r *route, h wire.Head, body []byte) (start int, err err
 }
 
 // checked says whether h is that of a message like the last that passed the check.
-func (r *route) checked(h wire.Head) bool {
+func (r *binding) checked(h wire.Head) bool {
 	return r.form == h.Form() && h.Len() >= int(r.start) && r.handler.Serves()
 }
 
@@ -154,7 +154,7 @@ func (r *route) checked(h wire.Head) bool {
 // endpoint they become its work, and else they are copied to the inbox.
 func (in *Inbound) Deliver(pass *poller.Pass, b []byte) (size int, err error) {
 	h := wire.ReadHead(b)
-	r := in.route(h.Tag())
+	r := in.binding(h.Tag())
 	f, start := r.flow, int(r.start)
 	if !r.checked(h) || f.assembling() {
 		start, err = in.check(r, h, b[wire.HeadSize:][:h.Len()])
@@ -192,7 +192,7 @@ func (in *Inbound) listMore(to *queue, f *flow, b []byte, size, bytes int) (mess
 	room, n := to.handlers[len(to.handlers):cap(to.handlers)], 0
 	for ; n < len(room) && size+wire.HeadSize <= len(b); n++ {
 		h := wire.HeadAt(b, size)
-		r, end := in.route(h.Tag()), size+h.Size()
+		r, end := in.binding(h.Tag()), size+h.Size()
 		if r.flow != f || end > len(b) || !r.checked(h) {
 			break
 		}

@@ -14,8 +14,8 @@ import (
 // assembly is the large message that a flow is receiving. A pair sends nothing
 // else meanwhile, and its parts come in order.
 type assembly struct {
-	opened *route // nil if there is none
-	start  []byte // the head, the prefix and the header
+	opened *binding // nil if there is none
+	start  []byte   // the head, the prefix and the header
 	size   int
 	buffer *bytepool.Buffer // made for the first part
 	rest   gather.Cursor
@@ -42,7 +42,7 @@ type request struct {
 
 // Open takes an Open record.
 func (in *Inbound) Open(h wire.Head, body []byte) error {
-	r := in.route(h.Tag())
+	r := in.binding(h.Tag())
 	start, err := in.check(r, h, body)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (in *Inbound) Open(h wire.Head, body []byte) error {
 
 // Part returns where the n raw bytes of a Part record go. Landed follows the last of them.
 func (in *Inbound) Part(h wire.Head, n int) (*gather.Cursor, error) {
-	r := in.route(h.Tag())
+	r := in.binding(h.Tag())
 	if r.flow == nil || r != r.flow.opened || r.flow.size > in.d.cfg.Window && r.flow.granted.Load() != r.flow.asked {
 		return nil, wire.Malformed(h, "no message is open and granted")
 	}
@@ -91,7 +91,7 @@ func (in *Inbound) Part(h wire.Head, n int) (*gather.Cursor, error) {
 
 // Landed delivers the message that the Part record h belongs to, if it is now whole.
 func (in *Inbound) Landed(pass *poller.Pass, h wire.Head) {
-	if r := in.route(h.Tag()); r.flow.rest.Len() == 0 {
+	if r := in.binding(h.Tag()); r.flow.rest.Len() == 0 {
 		r.handler.count(r.flow.size)
 		in.count(pass, 1, r.flow.size)
 		r.flow.finish(pass, slices.Clip(r.flow.buffer.Bytes))
@@ -100,7 +100,7 @@ func (in *Inbound) Landed(pass *poller.Pass, h wire.Head) {
 
 // Drop takes a Drop record.
 func (in *Inbound) Drop(h wire.Head) error {
-	r := in.route(h.Tag())
+	r := in.binding(h.Tag())
 	if r.flow == nil || r != r.flow.opened {
 		return wire.Malformed(h, "no message is open")
 	}

@@ -106,16 +106,16 @@ func (d *Dispatcher) Endpoint(name string) (*Endpoint, error) {
 	defer d.mu.Unlock()
 	var fault error
 	switch e := d.findLocked(name); {
-	case e != nil && e.Held():
+	case e != nil && e.Declared():
 		return e, nil
 	case !validName(name):
 		fault = errName
-	case d.held == maxEndpoints:
+	case d.declared == maxEndpoints:
 		fault = fmt.Errorf("%w: this rank has %d endpoints, which is the limit: free some", errs.ErrInvalid, maxEndpoints)
 	default:
 		e = d.ensureLocked(name)
-		e.held.Store(true)
-		d.held++
+		e.declared.Store(true)
+		d.declared++
 		return e, nil
 	}
 	e := newEndpoint(d, name)
@@ -133,7 +133,7 @@ func (d *Dispatcher) CheckEndpoint(e *Endpoint) error {
 
 // Err says why the program cannot use e, if it cannot.
 func (e *Endpoint) Err() error {
-	if e.fault == nil && !e.Held() {
+	if e.fault == nil && !e.Declared() {
 		return fmt.Errorf("%w: endpoint %q has been freed", errs.ErrInvalid, e.Name)
 	}
 	return e.fault
@@ -151,8 +151,8 @@ func (d *Dispatcher) FreeEndpoint(e *Endpoint) error {
 	case e.handlers > 0:
 		return fmt.Errorf("%w: endpoint %q still has %d handlers: free them first", errs.ErrInvalid, e.Name, e.handlers)
 	}
-	e.held.Store(false)
-	d.held--
+	e.declared.Store(false)
+	d.declared--
 	d.sweepLocked()
 	return nil
 }
@@ -196,7 +196,7 @@ func (d *Dispatcher) ensureLocked(name string) *Endpoint {
 // sweepLocked forgets the endpoints that nothing can reach any more. One that is
 // still busy is left for the next sweep, since quiescence must see it.
 func (d *Dispatcher) sweepLocked() {
-	unused := func(e *Endpoint) bool { return !e.Held() && e.flows == 0 && e.state.Load() == idle }
+	unused := func(e *Endpoint) bool { return !e.Declared() && e.flows == 0 && e.state.Load() == idle }
 	if all := d.Endpoints(); slices.ContainsFunc(all, unused) {
 		all = slices.DeleteFunc(slices.Clone(all), unused)
 		d.endpoints.Store(&all)

@@ -88,7 +88,7 @@ func (e *Endpoint) runBatch(b *batch) {
 		if head.Form() != uint32(wire.Message) || fn == nil || h.Concurrent {
 			e.runSpecial(b, h, fn, head, body)
 		} else if err := e.delivery.invoke(*fn, body, body[h.headerSpace:]); err != nil {
-			e.conclude(err)
+			e.fail(err)
 		}
 		race.Scramble(body)
 	}
@@ -114,8 +114,8 @@ func (e *Endpoint) runSpecial(b *batch, h *Handler, fn *Func, head wire.Head, bo
 	d.head = 0
 }
 
-// conclude ends the plain message that began last, which has failed.
-func (e *Endpoint) conclude(err error) {
+// fail ends the plain message that began last, which has failed.
+func (e *Endpoint) fail(err error) {
 	d := &e.delivery
 	d.handler = e.current.Load()
 	d.conclude(err)
@@ -124,7 +124,7 @@ func (e *Endpoint) conclude(err error) {
 
 // survive follows a handler that did not return, with what recover gave.
 func survive[V comparable](e *Endpoint, recovered V) {
-	e.conclude(errs.Panicked(recovered))
+	e.fail(errs.Panicked(recovered))
 	var none V
 	if recovered == none { // after Goexit another goroutine takes over, with this one's buffer
 		go e.drainer()

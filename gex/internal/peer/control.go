@@ -56,7 +56,7 @@ func (r *receiver) noteRecord(h wire.Head) {
 		r.counted++
 	}
 	if !h.Has(wire.Quiet) && !r.peer.set.background[h.Kind()] {
-		r.pass.Served = true
+		r.pass.Requested = true
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/activemsg/activemsg/internal/wire"
 )
 
-// directSize is the least contiguous memory that is worth a read of its own.
-const directSize = 8 << 10
+// inPlaceSize is the least contiguous memory that is worth a read of its own.
+const inPlaceSize = 8 << 10
 
 // fragment is the raw bytes that follow the last bulk record.
 type fragment struct {
@@ -17,7 +17,7 @@ type fragment struct {
 	sink          Sink
 	left, padding int
 	sum, want     uint32
-	wasDirect     bool // the last bytes were read straight into a sink
+	wasInPlace    bool // the last bytes were read straight into a sink
 	part          partSink
 }
 
@@ -59,7 +59,7 @@ func (r *receiver) readRaw() (total int, tried bool, err error) {
 	for w := r.sink.Acquire(); w != nil; {
 		piece := w.Peek()
 		piece = piece[:min(len(piece), r.left)]
-		if len(piece) < directSize {
+		if len(piece) < inPlaceSize {
 			break
 		}
 		var n int
@@ -72,7 +72,7 @@ func (r *receiver) readRaw() (total int, tried bool, err error) {
 	}
 	r.sink.Release()
 	if total > 0 && err == nil {
-		r.wasDirect = true
+		r.wasInPlace = true
 		err = r.advanced()
 	}
 	return total, tried, err
@@ -102,7 +102,7 @@ func (r *receiver) takeRaw(b []byte) (int, error) {
 // advanced follows each step of a fragment, and ends it if all of it has come.
 func (r *receiver) advanced() error {
 	if r.left+r.padding > 0 {
-		r.pass.Served = r.pass.Served || !r.head.Has(wire.Quiet)
+		r.pass.Requested = r.pass.Requested || !r.head.Has(wire.Quiet)
 		return nil
 	}
 	if r.checksum && r.sum != r.want {

@@ -37,7 +37,7 @@ type receiver struct {
 	fragment
 }
 
-// Read implements poller.Source.
+// Read implements poller.Receiver.
 func (r *receiver) Read(pass *poller.Pass) bool {
 	p := r.peer
 	if r.after > p.switches {
@@ -45,12 +45,12 @@ func (r *receiver) Read(pass *poller.Pass) bool {
 	}
 	r.pass = pass
 	var n int
-	var direct bool
+	var inPlace bool
 	var err error
-	if r.left >= directSize {
-		n, direct, err = r.readRaw()
+	if r.left >= inPlaceSize {
+		n, inPlace, err = r.readRaw()
 	}
-	if !direct {
+	if !inPlace {
 		n, err = r.readRecords()
 	}
 	if n > 0 {
@@ -81,14 +81,14 @@ func (r *receiver) readRecords() (int, error) {
 	// Records start aligned in the buffer as they do in the stream.
 	buf := r.pass.Buffer[-(r.left+r.padding)&7:]
 	size, kept := readSize, len(r.carry)
-	if r.wasDirect {
+	if r.wasInPlace {
 		size = shortRead
 	}
 	n, err := r.link.Read(buf[kept:min(kept+size, len(buf))])
 	if n == 0 {
 		return 0, err
 	}
-	r.wasDirect = false
+	r.wasInPlace = false
 	if kept > 0 {
 		copy(buf, r.carry)
 		r.carry = r.carry[:0]
@@ -153,7 +153,7 @@ func (r *receiver) takeRecords(b []byte) (int, error) {
 	}
 }
 
-// Close implements poller.Source.
+// Close implements poller.Receiver.
 func (r *receiver) Close(cause error) {
 	r.stopped = true
 	if down := r.peer.Down(); down != nil {

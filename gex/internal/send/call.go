@@ -91,7 +91,7 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 	c := router.calls.get()
 	c.size, c.payload = len(answer), buf
 	head := way.Head.With(wire.HasID | wire.Awaited)
-	if r.target.timed.Load() {
+	if r.entry.timed.Load() {
 		if deadline, has := ctx.Deadline(); has {
 			// The reply's room serves, since the request is copied before a reply can come.
 			head, header = head.With(wire.HasTimeout), append(wire.AppendWords(c.header[:0], uint64(time.Until(deadline))), header...)
@@ -106,7 +106,7 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 			return buf, err
 		}
 	}
-	err = router.Poller.Wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.target}, c.isDone)
+	err = router.Poller.Wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.entry}, c.isDone)
 	if err != nil && router.Completions.Abandon(id) {
 		return buf, r.failure(to, errs.OutcomeUnknown(err))
 	}

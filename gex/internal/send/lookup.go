@@ -25,7 +25,7 @@ type remote struct {
 }
 
 // remoteLocked returns what is known of t on a rank.
-func (r *Router) remoteLocked(t *target, rank int) *remote {
+func (r *Router) remoteLocked(t *entry, rank int) *remote {
 	known := t.remotes[rank]
 	if known != nil {
 		return known
@@ -50,7 +50,7 @@ func (r *Router) remoteLocked(t *target, rank int) *remote {
 // serve the handler, a caller that may wait asks it. Any other sends on trust: to an
 // endpoint of the name that the handler's has here, and at the risk of a refusal.
 func (r *Route) find(ctx context.Context, to int, mayWait bool) (*xmit.Route, error) {
-	router, t := r.Router, r.target
+	router, t := r.Router, r.entry
 	router.mu.Lock()
 	defer router.mu.Unlock()
 	if r.fault != nil {
@@ -88,14 +88,14 @@ func (r *Route) find(ctx context.Context, to int, mayWait bool) (*xmit.Route, er
 	return way, err
 }
 
-func (r *Router) askLocked(t *target, known *remote, rank int, mode xmit.Mode) {
+func (r *Router) askLocked(t *entry, known *remote, rank int, mode xmit.Mode) {
 	r.lookups++
 	known.asked = r.lookups
 	_ = r.Peers.Get(rank).Outbox.Post(wire.NewHead(wire.Lookup, 0), wire.AppendWords(nil, known.asked), []byte(t.handler.Name), mode) // a dead peer fails the send
 }
 
 // askUnlocked asks a rank and waits for its answer. It releases mu meanwhile.
-func (r *Router) askUnlocked(ctx context.Context, t *target, known *remote, rank int) error {
+func (r *Router) askUnlocked(ctx context.Context, t *entry, known *remote, rank int) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (r *Router) askUnlocked(ctx context.Context, t *target, known *remote, rank
 	answered := func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return known.answered >= number || r.targets[t.handler.Name] != t
+		return known.answered >= number || r.entries[t.handler.Name] != t
 	}
 	r.mu.Unlock()
 	err := r.Poller.Wait(ctx, r.Progress, wait.Reason{What: "the lookup", Rank: rank, Detail: t}, func() bool { return answered() || outbox.Err() != nil })
@@ -125,7 +125,7 @@ func (r *Router) takeLookup(from int, h wire.Head, body []byte) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	name := string(body[8:])
-	if t := r.targets[name]; t != nil && t.handler.Serves() {
+	if t := r.entries[name]; t != nil && t.handler.Serves() {
 		if t.askers == nil {
 			t.askers = map[int]struct{}{}
 		}
@@ -137,7 +137,7 @@ func (r *Router) takeLookup(from int, h wire.Head, body []byte) error {
 
 func (r *Router) tellLocked(rank int, h wire.Head, number uint64, name string, mode xmit.Mode) {
 	s := dispatch.Signature{Name: name}
-	if t := r.targets[name]; t != nil {
+	if t := r.entries[name]; t != nil {
 		s = t.handler.Signature()
 	}
 	_ = r.Peers.Get(rank).Outbox.Post(h, wire.AppendWords(nil, number), s.Append(nil), mode) // a dead peer needs none
@@ -174,7 +174,7 @@ func (r *Router) takeServes(from int, h wire.Head, body []byte) error {
 	defer r.Progress.Wake()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if t := r.targets[s.Name]; t != nil {
+	if t := r.entries[s.Name]; t != nil {
 		known := r.remoteLocked(t, from)
 		known.Signature, known.answered = s, max(known.answered, wire.Word(body, 0))
 		known.lackedAtJoin = known.lackedAtJoin && !s.Serves

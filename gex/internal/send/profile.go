@@ -44,7 +44,7 @@ func (r *Router) Profile(settings string) ([]byte, error) {
 		return nil, errors.Join(r.faults...)
 	}
 	p := profile{Settings: settings}
-	for _, t := range r.targets {
+	for _, t := range r.entries {
 		t.atJoin = true
 		p.Handlers = append(p.Handlers, t.handler.Signature())
 	}

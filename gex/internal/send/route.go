@@ -21,7 +21,7 @@ type Route struct {
 	Router  *Router
 	Handler *dispatch.Handler
 
-	target *target // nil if the route was faulty from the start
+	entry  *entry // nil if the handler could not be registered
 	source *dispatch.Endpoint
 	fault  error // why it cannot be used
 	ways   map[destination]*xmit.Route
@@ -46,7 +46,7 @@ func (r *Route) way(ctx context.Context, to, size int, mayWait bool) (*xmit.Rout
 		return way, nil
 	}
 	switch err := router.Peers.Check(to); {
-	case r.target == nil:
+	case r.entry == nil:
 		return nil, r.fault
 	case err != nil:
 		return nil, err
@@ -81,7 +81,7 @@ func (r *Route) closeLocked(err error) {
 		way.Close(err)
 	}
 	r.fault, r.ways = err, nil
-	delete(r.target.routes, r.source)
+	delete(r.entry.routes, r.source)
 	delete(r.Router.bySource[r.source], r)
 	r.Router.Progress.Wake() // ends the waits for lookups
 }
@@ -161,7 +161,7 @@ func (r *Route) Recommended(to int) (int, error) {
 		return 0, err
 	}
 	if way.Pair().Congested() || r.Router.congested(to) {
-		way.Pair().Poll()
+		way.Pair().WillRetry()
 		return 0, nil
 	}
 	return r.Inline, nil
@@ -180,4 +180,4 @@ func (r *Route) failure(to int, err error) error {
 }
 
 // String names the handler in a wait's reason.
-func (t *target) String() string { return fmt.Sprintf("of %q", t.handler.Name) }
+func (t *entry) String() string { return fmt.Sprintf("of %q", t.handler.Name) }

@@ -47,17 +47,17 @@ type Router struct {
 	Config
 	calls calls
 
-	// mu guards the rest, each target, and each route's map. No message takes it once
+	// mu guards the rest, each entry, and each route's map. No message takes it once
 	// its route is ready.
 	mu       sync.Mutex
-	targets  map[string]*target
+	entries  map[string]*entry
 	bySource map[*dispatch.Endpoint]map[*Route]struct{}
 	lookups  uint64 // numbers them
 	joining
 }
 
-// target is a registered handler, as a destination on every rank.
-type target struct {
+// entry is a registered handler, as a destination on every rank.
+type entry struct {
 	handler *dispatch.Handler
 	routes  map[*dispatch.Endpoint]*Route // by source
 	timed   atomic.Bool                   // some rank wants to know how long its callers wait
@@ -69,7 +69,7 @@ type target struct {
 
 // NewRouter returns a router with no handlers.
 func NewRouter(cfg Config) *Router {
-	r := &Router{Config: cfg, targets: map[string]*target{}, bySource: map[*dispatch.Endpoint]map[*Route]struct{}{}}
+	r := &Router{Config: cfg, entries: map[string]*entry{}, bySource: map[*dispatch.Endpoint]map[*Route]struct{}{}}
 	cfg.Peers.OnRecord(wire.Lookup, r.takeLookup)
 	cfg.Peers.OnRecord(wire.Serves, r.takeServes)
 	return r
@@ -84,8 +84,8 @@ func (r *Router) Register(h *dispatch.Handler, fn dispatch.Func, fault error) *R
 		fault = r.Dispatcher.Register(h, fn)
 		if fault == nil {
 			defer r.mu.Unlock()
-			t := &target{handler: h, routes: map[*dispatch.Endpoint]*Route{}}
-			r.targets[h.Name] = t
+			t := &entry{handler: h, routes: map[*dispatch.Endpoint]*Route{}}
+			r.entries[h.Name] = t
 			r.announceLocked(h.Name, nil)
 			return r.routeLocked(t, h.Endpoint)
 		}
@@ -122,11 +122,11 @@ func (r *Router) newRoute(h *dispatch.Handler, fault error) *Route {
 	return &Route{Router: r, Handler: h, Inline: min(inline, r.MaxPayload), fault: fault}
 }
 
-func (r *Router) routeLocked(t *target, source *dispatch.Endpoint) *Route {
+func (r *Router) routeLocked(t *entry, source *dispatch.Endpoint) *Route {
 	route := t.routes[source]
 	if route == nil {
 		route = r.newRoute(t.handler, nil)
-		route.target, route.source, t.routes[source] = t, source, route
+		route.entry, route.source, t.routes[source] = t, source, route
 		if r.bySource[source] == nil {
 			r.bySource[source] = map[*Route]struct{}{}
 		}
@@ -143,15 +143,15 @@ func (r *Route) From(source *dispatch.Endpoint) *Route {
 	if err := errors.Join(r.handlerFaultLocked(), router.Dispatcher.CheckEndpoint(source)); err != nil {
 		return router.newRoute(r.Handler, err)
 	}
-	return router.routeLocked(r.target, source)
+	return router.routeLocked(r.entry, source)
 }
 
 // handlerFaultLocked says why the route's handler is not registered, if it is not.
 func (r *Route) handlerFaultLocked() error {
 	switch {
-	case r.target == nil:
+	case r.entry == nil:
 		return r.fault
-	case r.Router.targets[r.Handler.Name] != r.target:
+	case r.Router.entries[r.Handler.Name] != r.entry:
 		return errFreed
 	}
 	return nil
@@ -161,7 +161,7 @@ var errFreed = fmt.Errorf("%w: the handler has been freed on this rank", errs.Er
 
 // Free ends the handler on this rank, with all its routes.
 func (r *Route) Free() error {
-	router, t := r.Router, r.target
+	router, t := r.Router, r.entry
 	router.mu.Lock()
 	defer router.mu.Unlock()
 	if t == nil {
@@ -172,7 +172,7 @@ func (r *Route) Free() error {
 	}
 	served := t.handler.Serves()
 	router.Dispatcher.Free(t.handler)
-	delete(router.targets, t.handler.Name)
+	delete(router.entries, t.handler.Name)
 	for _, route := range t.routes {
 		route.closeLocked(errFreed)
 	}

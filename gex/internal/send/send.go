@@ -68,7 +68,7 @@ func (r *Route) TrySend(to int, header, payload []byte) error {
 		err = r.newLarge(to, gather.Slice(payload), true).start(way, way.Head, 0, header, nil, xmit.Adaptive)
 	}
 	if errors.Is(err, errs.ErrNoCredit) {
-		way.Pair().Poll()
+		way.Pair().WillRetry()
 		return errWouldWait
 	}
 	return r.NotSent(to, err)

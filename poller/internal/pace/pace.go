@@ -42,7 +42,7 @@ const (
 // Found is what a pass has found.
 type Found struct {
 	Messages, Bytes int
-	Served          bool // it did something else that a peer asked for
+	Requested       bool // it did something else that a peer asked for
 	WokeWaiter      bool
 }
 
@@ -56,7 +56,7 @@ type Pacer struct {
 	spin
 	histories [2]history // by role
 	asleep    bool       // a history has a gap that ended in parking, and is still open
-	serving   int        // counts down from idleWakes
+	expecting int        // counts down from idleWakes
 	hits      int        // since the last reading of the clock
 	budget    budget
 	core      core
@@ -81,11 +81,11 @@ func New(cfg Config) Pacer {
 }
 
 // Begin says that a goroutine has become the reader.
-func (p *Pacer) Begin(role Role) { p.role, p.spin, p.serving = role, spin{}, 0 }
+func (p *Pacer) Begin(role Role) { p.role, p.spin, p.expecting = role, spin{}, 0 }
 
 // Expects says whether the poller has a reason to spin: peers that have asked for
 // something may well ask again, and parked waiters have answers coming.
-func (p *Pacer) Expects(waiters bool) bool { return p.serving > 0 || waiters }
+func (p *Pacer) Expects(waiters bool) bool { return p.expecting > 0 || waiters }
 
 // SharesCore says whether another thread has lately wanted this one's core.
 func (p *Pacer) SharesCore() bool { return p.core.shared }
@@ -143,10 +143,10 @@ func (p *Pacer) Hit(f Found) (timed bool, backoff time.Duration) {
 		p.histories[p.role].bridged()
 		p.spin = spin{}
 	}
-	if f.Served || f.Messages > 0 {
-		p.serving = idleWakes
+	if f.Requested || f.Messages > 0 {
+		p.expecting = idleWakes
 	} else if f.WokeWaiter {
-		p.serving = max(0, p.serving-1)
+		p.expecting = max(0, p.expecting-1)
 	}
 	p.streak += f.Messages
 	p.hits += f.Messages + 1

@@ -221,7 +221,7 @@ func TestAPollerThatOnlyWakesWaitersParks(t *testing.T) {
 	p := New(usual)
 	assert.False(t, p.Expects(false))
 	assert.True(t, p.Expects(true))
-	p.Hit(Found{Served: true})
+	p.Hit(Found{Requested: true})
 	for range idleWakes {
 		require.True(t, p.Expects(false))
 		p.Hit(Found{WokeWaiter: true})
