@@ -87,11 +87,7 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	s := &t.slots[t.free[len(t.free)-1]]
 	t.free = t.free[:len(t.free)-1]
 	s.peer, s.open = peer, stages
-	if len(watchers) == 1 { // a call's case, which needs no memmove
-		s.watchers = append(s.watchers, watchers[0])
-	} else {
-		s.watchers = append(s.watchers, watchers...)
-	}
+	s.watchers = append(s.watchers, watchers...)
 	for peer >= len(t.pending) {
 		t.pending = append(t.pending, 0)
 	}
@@ -129,16 +125,9 @@ func (t *Table) Local(id ID, err error) {
 func (t *Table) Remote(peer int, id ID, r Result) bool {
 	t.mu.Lock()
 	s := t.find(id)
-	switch found := s != nil && s.peer == peer; {
-	case found && s.open == Remote && len(s.watchers) == 1 && s.watchers[0].Stage == Remote && s.watchers[0].Observer != nil:
-		s.watchers[0].Observer.Complete(r) // a call's case, without the steps in between
-		t.recycle(s)
-	case !found || !t.answer(s, r):
-		t.mu.Unlock()
-		return false
-	}
+	awaited := s != nil && s.peer == peer && t.answer(s, r)
 	t.mu.Unlock()
-	return true
+	return awaited
 }
 
 func (t *Table) answer(s *slot, r Result) bool {

@@ -99,10 +99,10 @@ func (q *Pair) setStarved(starved bool) {
 }
 
 // Congested says whether an ordinary send would have to wait for credit. A send
-// to a closed pair fails instead.
-func (q *Pair) Congested() bool {
-	o := q.outbox
+// on a closed route or pair fails instead.
+func (r *Route) Congested() bool {
+	o, q := r.outbox, r.pair
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return q.spent >= q.ceiling && !q.closed
+	return q.spent >= q.ceiling && !q.closed && r.closed == nil
 }

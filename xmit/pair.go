@@ -29,7 +29,7 @@ type Pair struct {
 	asked, granted uint64 // oversize messages, numbered from 1
 	popCount
 
-	// Credited is woken when ceiling grows or the pair closes.
+	// Credited is woken when ceiling grows, or the pair or one of its routes closes.
 	Credited notify.List
 	// First is held, by a send into it, by the one sender that waits on Credited.
 	// The others queue for it, so that credit does not wake them all.

@@ -68,6 +68,7 @@ func (r *Route) Close(err error) {
 		o.arrangePush(ByInjector)
 	}
 	r.usable, r.closed = false, err
+	r.pair.Credited.Wake()
 }
 
 // bind queues the Bind record, unless that has been done.

@@ -36,7 +36,8 @@ type Framer interface {
 	// offset, at most wire.MaxControl-wire.BulkSize bytes, and returns the
 	// record's head and the fragment's size. It runs under the outbox's lock.
 	Frame(body []byte, offset, n int) (wire.Head, []byte, int)
-	// Done is called once, under no lock, when the source is no longer read.
+	// Done is called once, when the source is no longer read. Whoever pushes calls it,
+	// without the outbox's lock, but perhaps with one that comes before that in the order.
 	// Unless the peer failed, the first framed bytes will arrive, and no others.
 	Done(framed int, err error)
 }

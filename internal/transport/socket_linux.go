@@ -19,22 +19,12 @@ import (
 // maxPieces is Linux's IOV_MAX.
 const maxPieces = 1024
 
-// Freeing a packet is a fifth of a Unix socket's latency. So in a series of reads
-// shorter than peekSize each one only peeks, and the next, which follows the
-// answer, discards those bytes.
-const peekSize = 512
-
 // socket is a non-blocking stream socket that Go's netpoller does not know.
 type socket struct {
 	noRing
 	fd      int
 	vectors []unix.Iovec // the writer's
 	full    atomic.Bool  // the last Write was cut short, and no event has come since
-	local   bool         // a Unix socket
-
-	// The reader's.
-	short  bool // the last Read was
-	peeked int
 
 	mu               sync.Mutex // guards the descriptor's life and its place in the set
 	set              *Waitset
@@ -70,7 +60,6 @@ func detach(c net.Conn) (*socket, error) {
 	}
 	s := &socket{reading: true, writing: true}
 	if u, ok := c.(*net.UnixConn); ok {
-		s.local = true
 		_ = u.SetWriteBuffer(1 << 20) // only speed depends on it
 	}
 	var dupErr error
@@ -78,35 +67,8 @@ func detach(c net.Conn) (*socket, error) {
 	return s, errors.Join(err, os.NewSyscallError("dup", dupErr))
 }
 
-func (s *socket) Read(p []byte) (n int, err error) {
-	if s.peeked > 0 {
-		if err := s.discard(); s.peeked > 0 {
-			return 0, err
-		}
-	}
-	if s.muted && s.local && s.short {
-		n, err = s.receive(p[:min(len(p), peekSize)], unix.MSG_PEEK)
-		s.peeked = n
-	} else {
-		n, err = s.receive(p, 0)
-	}
-	if n > 0 {
-		s.short = n < peekSize
-		race.Acquire()
-	}
-	return n, err
-}
-
-// discard takes off the socket the bytes that the last Read only peeked at.
-func (s *socket) discard() error {
-	var old [peekSize]byte
-	n, err := s.receive(old[:s.peeked], 0)
-	s.peeked -= n
-	return err
-}
-
-func (s *socket) receive(p []byte, flags uintptr) (int, error) {
-	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags|unix.MSG_DONTWAIT, 0, 0)
+func (s *socket) Read(p []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
 	switch {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 		return 0, nil
@@ -115,6 +77,7 @@ func (s *socket) receive(p []byte, flags uintptr) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
+	race.Acquire()
 	return int(n), nil
 }
 
@@ -209,9 +172,6 @@ func (s *socket) mute(muted bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.muted = muted
-	if s.peeked > 0 {
-		_ = s.discard() // or else the set reports them, and Read tries again
-	}
 	return s.enrol()
 }
 
@@ -242,9 +202,6 @@ func (s *socket) attach(set *Waitset, token int32) error {
 func (s *socket) CloseRead() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reading && s.peeked > 0 {
-		_ = s.discard() // unread bytes would make the peer's end of file a reset
-	}
 	if s.reading && s.set != nil {
 		// Closing is not enough: a child between fork and exec shares the socket.
 		_ = control(s.set.inner, unix.EPOLL_CTL_DEL, s.fd, 0, 0) // fails if it is muted

@@ -217,10 +217,12 @@ func TestFreeEndsAWaitForCredit(t *testing.T) {
 		resume := newGate()
 		run(t, 2, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 			stuck := gex.Handle(rt, "stuck", func(ctx context.Context, _ gex.Message[none]) error { return resume.wait(ctx) })
+			other := gex.Handle(rt, "other", ignore[none])
 			if join(t, ctx, rt); rt.Rank() == 1 {
 				return
 			}
 			defer resume.open()
+			must(t, other.Send(ctx, 1, none{}, nil)) // its route keeps the pair open
 			ended := make(chan error)
 			go func() {
 				var err error

@@ -40,6 +40,9 @@ type binding struct {
 	start int32
 }
 
+// noForm is the form of no record.
+const noForm = 1 << 31
+
 // NewInbound returns the receiving side of the peer that outbox leads to.
 func (d *Dispatcher) NewInbound(outbox *xmit.Outbox) *Inbound {
 	return &Inbound{d: d, outbox: outbox, flows: map[uint64]*flow{}}
@@ -77,7 +80,7 @@ func (in *Inbound) Bind(h wire.Head, body []byte) error {
 	if in.bindings[page] == &unbound {
 		in.bindings[page] = new(bindingPage)
 	}
-	in.bindings[page][h.Tag()%pageSize] = binding{flow: f, handler: in.find(&expected), expected: &expected}
+	in.bindings[page][h.Tag()%pageSize] = binding{flow: f, handler: in.find(&expected), expected: &expected, form: noForm}
 	return nil
 }
 
@@ -129,7 +132,7 @@ func (in *Inbound) check(r *binding, h wire.Head, body []byte) (start int, err e
 		return 0, errNoRoute(h)
 	}
 	if !r.handler.Serves() {
-		r.handler, r.form = in.find(r.expected), 0 // it may have been registered since
+		r.handler, r.form = in.find(r.expected), noForm // it may have been registered since
 	}
 	if h.Has(wire.Bulk|wire.Counted) || r.handler.Replies && !h.Has(wire.HasID) || h.Has(wire.Long) && in.d.resolve == nil {
 		return 0, wire.Malformed(h, "its flags do not suit its handler")

@@ -160,6 +160,7 @@ func (e *Endpoint) mustPause() bool { return e.interrupted.Load() || e.Overflow.
 // for a large overflow to drain. It returns false if the runtime has closed.
 func (e *Endpoint) pause() bool {
 	if e.d.cfg.Context.Err() != nil {
+		e.interrupted.Store(true) // nothing may run behind a message that was skipped
 		return false
 	}
 	e.serveTickets()

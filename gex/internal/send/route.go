@@ -115,7 +115,7 @@ func (r *Route) Admit(ctx context.Context, way *xmit.Route, try func(spill *xmit
 				return router.Poller.Failure(queued, ctx.Err())
 			}
 		}
-		if err := router.Poller.Wait(ctx, &pair.Credited, why, func() bool { return !pair.Congested() }); err != nil {
+		if err := router.Poller.Wait(ctx, &pair.Credited, why, func() bool { return !way.Congested() }); err != nil {
 			return err
 		}
 	}
@@ -160,7 +160,7 @@ func (r *Route) Recommended(to int) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if way.Pair().Congested() || r.Router.congested(to) {
+	if way.Congested() || r.Router.congested(to) {
 		way.Pair().WillRetry()
 		return 0, nil
 	}

@@ -62,7 +62,7 @@ func (r *Route) TrySend(to int, header, payload []byte) error {
 	case err != nil:
 	case len(payload) <= r.Inline:
 		err = way.Send(way.Head, 0, header, payload, nil, xmit.Adaptive)
-	case way.Pair().Congested():
+	case way.Congested():
 		err = errs.ErrNoCredit // before the cost of an allocation
 	default:
 		err = r.newLarge(to, gather.Slice(payload), true).start(way, way.Head, 0, header, nil, xmit.Adaptive)
