@@ -106,20 +106,19 @@ func (l *links) pollSet() {
 }
 
 // read reads one receiver that has something, if it finds one. Sockets and rings go
-// first in turn. An idle reader looks at a single ring for longer.
-func (l *links) read(pass *Pass, idle bool) bool {
+// first in turn.
+func (l *links) read(pass *Pass) bool {
 	sockets := l.socket != nil || l.ready.Len() > 0 || l.set.Signalled()
 	l.passes++
 	if sockets && l.passes%2 == 0 && l.readSocket(pass) {
 		return true
 	}
-	await := idle && len(l.rings) == 1 && !sockets && !l.pacer.SharesCore()
 	for range l.rings {
 		l.nextRing++
 		if l.nextRing >= len(l.rings) {
 			l.nextRing = 0
 		}
-		if s := l.rings[l.nextRing]; await && s.ring.Await() || s.ring.Pending() {
+		if s := l.rings[l.nextRing]; s.ring.Pending() {
 			s.active = true
 			s.Read(pass)
 			return true

@@ -92,7 +92,7 @@ func (p *Poller) poll(pass *Pass) (progress bool) {
 	if p.injector.anyBlocked() {
 		progress = p.retry(false) || progress
 	}
-	return p.links.read(pass, !progress) || progress
+	return p.links.read(pass) || progress
 }
 
 // runWork runs handlers. It returns false if reading has passed on meanwhile.
@@ -102,12 +102,7 @@ func (p *Poller) runWork(pass *Pass) bool {
 	r.works++
 	mark := r.works<<roleBits | inHandler
 	r.word.Store(mark)
-	if p.injector.anyDue.Load() {
-		// This is a fence, so that the injector sees that nobody polls. A second
-		// store could undo a hand-over.
-		r.word.CompareAndSwap(mark, mark)
-		p.injector.wakeIfDue()
-	}
+	p.injector.wakeIfDue()
 	if !p.monitor.ticking.Load() {
 		p.startMonitor()
 	}

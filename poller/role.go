@@ -39,12 +39,6 @@ type role struct {
 // tryAsWaiter makes the caller the reader, if nobody is or wants to be.
 func (r *role) tryAsWaiter() bool { return !r.wanted.Load() && r.word.CompareAndSwap(nobody, waiter) }
 
-// polling says whether there is a reader that is not in a handler.
-func (r *role) polling() bool {
-	word := r.word.Load()
-	return word == waiter || word == poller
-}
-
 // acquire makes the poller the reader. It returns false if Stop has been called.
 func (p *Poller) acquire() bool {
 	r := &p.role

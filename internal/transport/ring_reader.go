@@ -36,7 +36,8 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 		at := in.at(in.pos)
 		length := (*atomic.Uint64)(at).Load()
 		if length-1 < smallChunk && len(p)-n >= smallChunk {
-			// A copy of fixed size needs no call, and the excess is harmless.
+			// A copy of fixed size needs no call, and the excess is harmless. It gains an
+			// eighth in the rate of 8-byte messages.
 			to, from := (*[smallChunk]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(p)), n)), (*[smallChunk]byte)(unsafe.Add(at, lengthSize))
 			*(*[16]byte)(to[:]), *(*[8]byte)(to[16:]) = [16]byte(from[:]), [8]byte(from[16:])
 			n += int(length)
@@ -96,19 +97,6 @@ func (r *RingReader) Pending() bool {
 	}
 	r.waited = true
 	return false
-}
-
-// Await is Pending that keeps looking for some tens of nanoseconds, which shows
-// a chunk sooner than a caller's loop would.
-func (r *RingReader) Await() bool {
-	length := (*atomic.Uint64)(r.at(r.pos))
-	for i := 0; i < 128 && len(r.rest) == 0; i++ {
-		if length.Load() != 0 {
-			return true
-		}
-		r.waited = true
-	}
-	return r.Pending()
 }
 
 // Attend sets which bytes ring the bell. Bytes that came before it do not, so

@@ -87,9 +87,6 @@ func (p *Pacer) Begin(role Role) { p.role, p.spin, p.expecting = role, spin{}, 0
 // something may well ask again, and parked waiters have answers coming.
 func (p *Pacer) Expects(waiters bool) bool { return p.expecting > 0 || waiters }
 
-// SharesCore says whether another thread has lately wanted this one's core.
-func (p *Pacer) SharesCore() bool { return p.core.shared }
-
 // Miss follows a pass that found nothing. If it returns true, the reader reads the
 // clock and calls Idle. If not, pause says whether it should tell the processor
 // that it spins.

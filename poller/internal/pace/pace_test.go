@@ -175,13 +175,13 @@ func TestASharedCoreIsYieldedAtOnce(t *testing.T) {
 	r := newReader(Config{Limit: DefaultLimit, Crowded: true})
 	r.yieldTime = 10 * µs
 	r.gap(40 * µs)
-	require.True(t, r.SharesCore())
+	require.True(t, r.core.shared)
 	assert.False(t, r.gap(2*DefaultLimit), "a few yields outlast the limit")
 	assert.True(t, r.gap(time.Second))
 
 	r.yieldTime = µs / 2
 	r.gap(µs)
-	assert.False(t, r.SharesCore())
+	assert.False(t, r.core.shared)
 }
 
 func TestARivalThatComputesIsNotYieldedTo(t *testing.T) {
