@@ -14,10 +14,12 @@ import (
 // where it lies. Once begun, a frame is written to its end.
 type writer struct {
 	link transport.Writer
-	// If receiptDue is set, the next frame confirms so many bytes that came by the link.
-	receipt      uint64
-	receiptDue   bool
-	receiptsOnly bool // what the link said when a frame was last composed
+	// Of the bytes that came by the link, the next frame confirms received, if that is more than
+	// confirmed. With receiptDue it does so in any case, and goes even if it holds nothing else.
+	received, confirmed uint64
+	receiptDue          bool
+	receiptsOnly        bool // what the link said when a frame was last composed
+	deferred            bool // the link has put off writing the last frame until the next
 
 	copied []byte   // room for the seal, then the records that were copied
 	body   [][]byte // the batch or the raw bytes; body[0] is kept for copied
@@ -38,6 +40,9 @@ type writer struct {
 }
 
 func (w *writer) holdsFrame() bool { return len(w.unsent) > 0 }
+
+// unfinished says whether some bytes of a frame have yet to leave the process.
+func (w *writer) unfinished() bool { return w.holdsFrame() || w.deferred }
 
 // add appends a record to the copied ones.
 func (w *writer) add(h wire.Head, body []byte) {
@@ -61,10 +66,12 @@ func (w *writer) needs(h wire.Head) { w.need = min(w.need, attention(h)) }
 // transfers larger than Env.Fragment use the lanes.
 func (o *Outbox) compose(w *writer, main bool) bool {
 	w.begin(o.checksum)
-	if w.receiptDue {
+	due := w.receiptDue || w.deferred
+	if due || w.received > w.confirmed {
 		var body [8]byte
-		w.add(wire.NewHead(wire.Receipt, 0), wire.AppendWords(body[:0], w.receipt))
+		w.add(wire.NewHead(wire.Receipt, 0), wire.AppendWords(body[:0], w.received))
 	}
+	bare := len(w.copied)
 	w.receiptDue, w.receiptsOnly = false, w.link.ReceiptsOnly()
 	switch {
 	case w.receiptsOnly:
@@ -78,25 +85,23 @@ func (o *Outbox) compose(w *writer, main bool) bool {
 		for w.hasRoom() && o.takeNext(w) {
 		}
 	}
-	return w.end()
+	if !due && len(w.copied) == bare && len(w.body) == 1 {
+		return false
+	}
+	w.confirmed, w.body[0], w.unsent = w.received, w.copied, w.body
+	if w.summed {
+		w.body[0] = w.copied[wire.SealSize:]
+	}
+	if len(w.body[0]) == 0 {
+		w.unsent = w.body[1:]
+	}
+	return true
 }
 
 func (w *writer) begin(checksum bool) {
 	var seal [wire.SealSize]byte
 	w.copied, w.body = append(w.copied[:0], seal[:]...), append(w.body[:0], nil)
 	w.need, w.summed, w.span = transport.Any, !checksum, 0
-}
-
-// end says whether anything was added since begin.
-func (w *writer) end() bool {
-	w.body[0], w.unsent = w.copied, w.body
-	if w.summed {
-		w.body[0] = w.copied[wire.SealSize:]
-	}
-	if len(w.copied) == wire.SealSize && (w.summed || len(w.body) == 1) {
-		w.unsent = w.body[1:]
-	}
-	return w.holdsFrame()
 }
 
 // hasRoom says whether the frame consists of copies, and few enough that any
@@ -183,10 +188,18 @@ func (w *writer) seal() {
 	wire.PutSeal(w.copied, len(records), wire.Sum(0, records))
 }
 
+// putOff asks the link to write what is left of the frame together with the next.
+func (w *writer) putOff() bool {
+	deferred := w.link.Borrower().Defer(w.unsent)
+	if deferred {
+		w.unsent = nil
+	}
+	return deferred
+}
+
 // write offers the link what is left of the frame.
 // If the link has borrowed some of it, that ends at the offset lent.
 func (w *writer) write() (lent uint64, err error) {
-	w.seal()
 	var n int
 	if w.mayLend() {
 		copied := max(0, 1+len(w.unsent)-len(w.body)) // the records, if some are left

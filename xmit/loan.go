@@ -3,33 +3,47 @@ package xmit
 import (
 	"math"
 	"slices"
+
+	"github.com/activemsg/activemsg/outbuf"
 )
 
 // A TCP link keeps what it has written until the peer confirms it. Copying a transfer for
 // that costs a fifth of the bandwidth, and waiting for its receipt a round trip. So the link
 // borrows a transfer's memory while there is more to write, which hides the wait, and
-// copies what is still unconfirmed as soon as there is not.
+// copies what is still unconfirmed as soon as there is not. It borrows well-filled outbufs likewise.
 
-// A loan counts as one of its transfer's frames.
+// A loan counts as one of its transfer's frames, or else is a use of its buffer.
 type loan struct {
 	transfer *Transfer
+	buf      *outbuf.Buf
 	end      uint64 // of the borrowed bytes, in the link's stream
 }
 
 // mayLend says whether all of the frame behind its copied records is a transfer's own
-// memory, which stays as it is until Done.
+// memory, which stays as it is until Done, or a batch whose buffer can be spared.
 func (w *writer) mayLend() bool {
-	return w.transfer != nil && !w.transfer.Volatile && w.staged == nil && w.link.Borrower() != nil
+	switch {
+	case w.link.Borrower() == nil:
+		return false
+	case w.buf != nil:
+		return w.buf.CanSpare(len(w.body[1]))
+	}
+	return w.transfer != nil && !w.transfer.Volatile && w.staged == nil
 }
 
-// lent notes that the link has borrowed the frame's transfer up to an offset.
+// lent notes that the link has borrowed the frame's batch or transfer up to an offset.
 func (w *writer) lent(end uint64) {
+	if w.buf != nil {
+		w.buf.Use()
+		w.loans = append(w.loans, loan{buf: w.buf, end: end})
+		return
+	}
 	if last := len(w.loans) - 1; last >= 0 && w.loans[last].transfer == w.transfer {
 		w.loans[last].end = end
 		return
 	}
 	w.transfer.frames++
-	w.loans = append(w.loans, loan{w.transfer, end})
+	w.loans = append(w.loans, loan{transfer: w.transfer, end: end})
 }
 
 func (w *writer) lends(t *Transfer) bool {
@@ -40,7 +54,11 @@ func (w *writer) lends(t *Transfer) bool {
 func (w *writer) endLoans(offset uint64) {
 	n := 0
 	for ; n < len(w.loans) && w.loans[n].end <= offset; n++ {
-		w.loans[n].transfer.release(nil)
+		if l := w.loans[n]; l.buf != nil {
+			l.buf.Release()
+		} else {
+			l.transfer.release(nil)
+		}
 	}
 	w.loans = slices.Delete(w.loans, 0, n)
 }

@@ -44,7 +44,7 @@ func (m Mark) Passed() bool {
 	o := m.outbox
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	midFrame := len(o.writers) > 0 && (o.writing == o.writers[0] || o.writers[0].holdsFrame())
+	midFrame := len(o.writers) > 0 && (o.writing == o.writers[0] || o.writers[0].unfinished())
 	for q, end := range m.ends {
 		gone := q.popped
 		if midFrame && q.frames == o.frames {

@@ -101,13 +101,13 @@ type pushState struct {
 	pushing bool      // a goroutine is in push, and owns the writers even while mu is free
 	writing *writer   // its link is reading its frame right now
 	wrote   sync.Cond // signals the end of that
-	frames  uint64    // written whole to the main link
+	frames  uint64    // written whole to the main link; deferred ones count as one with the next
 
 	due     Mode // in which a Push is scheduled, or notDue
 	blocked bool // the scheduler is calling Retry
 
-	unorderedFirst bool // flips, so that pairs and unordered transfers share the link
-	fillingFast    bool // the last two buffers filled quickly
+	unorderedFirst bool          // flips, so that pairs and unordered transfers share the link
+	fillTime       time.Duration // between the last two buffers that filled
 	lastFull       time.Duration
 	lastPush       time.Duration
 	lastHeard      uint64 // Heard, at the last push
@@ -116,7 +116,7 @@ type pushState struct {
 // NewOutbox returns an outbox with no link. Its first use asks for one.
 func NewOutbox(env *Env, rank int) *Outbox {
 	o := &Outbox{Rank: rank, env: env, pairs: map[uint64]*Pair{}, between: map[endpoints]*Pair{}}
-	o.wrote.L, o.due = &o.mu, notDue
+	o.wrote.L, o.due, o.fillTime = &o.mu, notDue, fillGap
 	o.control.init(o, env.ControlBuffers, math.MaxInt64)
 	o.controlRoute = Route{Outbox: o, Pair: &o.control, usable: true}
 	return o
@@ -188,7 +188,7 @@ func (o *Outbox) Drained() bool {
 			return false
 		}
 	}
-	return o.writing == nil && o.control.queue.Len() == 0 && o.unordered.Len() == 0 && !o.holdsFrame()
+	return o.writing == nil && o.control.queue.Len() == 0 && o.unordered.Len() == 0 && !slices.ContainsFunc(o.writers, (*writer).unfinished)
 }
 
 // Backlog returns about how many bytes wait in the pairs' queues, and in unordered transfers.

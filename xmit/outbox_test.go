@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/gather"
+	"github.com/activemsg/activemsg/internal/resume"
 	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/outbuf"
@@ -21,13 +23,14 @@ type script struct {
 	transport.Link
 	room         int
 	written      []byte
+	writes       int
 	due, blocked int
 }
 
 func (s *script) Write(pieces [][]byte, _ transport.Attention) (int, error) {
 	all := bytes.Join(pieces, nil)
 	n := min(len(all), s.room)
-	s.written, s.room = append(s.written, all[:n]...), s.room-n
+	s.written, s.room, s.writes = append(s.written, all[:n]...), s.room-n, s.writes+1
 	return n, nil
 }
 
@@ -35,19 +38,27 @@ func (s *script) Room(bool) bool                    { return s.room > 0 }
 func (s *script) RingWriter() *transport.RingWriter { return nil }
 func (s *script) Borrower() transport.Borrower      { return nil }
 func (s *script) ReceiptsOnly() bool                { return false }
+func (s *script) CloseRead()                        {}
 func (s *script) CloseWrite()                       {}
 func (s *script) Schedule(*Outbox, Mode)            { s.due++ }
 func (s *script) Postpone()                         {}
 func (s *script) Blocked(*Outbox)                   { s.blocked++ }
 func (s *script) AwaitCredit(bool)                  {}
 
-func linked(s *script, l transport.Link) *Outbox {
+func linked(s *script, l transport.Writer) *Outbox {
 	o := NewOutbox(&Env{
-		Buffers: outbuf.NewPool(4096, 1), ControlBuffers: outbuf.NewPool(ControlBufferSize, 1), Staging: new(bytepool.Pool),
+		Buffers: outbuf.NewPool(4096, 8), ControlBuffers: outbuf.NewPool(ControlBufferSize, 1), Staging: new(bytepool.Pool),
 		Clock: cpu.NewClock(), Window: 1 << 30, Fragment: 3000, Scheduler: s,
 	}, 1)
 	o.Attach(false, l)
 	return o
+}
+
+// resuming returns the script as a TCP link, which borrows, defers and keeps what it is given.
+func (s *script) resuming(t *testing.T) *resume.Stream {
+	stream := resume.NewStream(new(bytepool.Pool), 1<<30, nil)
+	require.NoError(t, stream.Replace(resume.Connection{Link: s}))
+	return stream
 }
 
 func (s *script) push(o *Outbox) {
@@ -108,10 +119,12 @@ func (s *script) count(kind wire.Kind) (n int) {
 // However sends, full links and the scheduler's answers interleave, all is written
 // once the scheduler has done what it was asked: nothing waits for a later send. Routes
 // come and go meanwhile, and each message must follow the Bind of its own.
-func TestNothingIsLeftUnscheduled(t *testing.T) {
+func TestNothingIsLeftUnscheduled(t *testing.T) { synctest.Test(t, testNothingIsLeftUnscheduled) }
+
+func testNothingIsLeftUnscheduled(t *testing.T) {
 	for seed := range uint64(3000) {
 		random, s := rand.New(rand.NewPCG(seed, 0)), new(script)
-		o := linked(s, s)
+		o := linked(s, []transport.Writer{s, s.resuming(t)}[seed%2])
 		var messages, acks, started, done int
 		var route *Route
 		var opened uint64
@@ -124,7 +137,7 @@ func TestNothingIsLeftUnscheduled(t *testing.T) {
 		open()
 		mark, marked := o.Mark(), 0
 		for range 1 + random.IntN(24) {
-			header, mode := wire.AppendWords(nil, uint64(messages), opened), Mode(random.IntN(4))
+			header, mode := wire.AppendWords(nil, uint64(messages), opened), Mode(random.IntN(5))
 			switch random.IntN(11) {
 			case 0, 1:
 				require.NoError(t, route.Send(route.Head, 0, header, make([]byte, random.IntN(1<<random.IntN(12))), nil, Adaptive))
@@ -153,6 +166,9 @@ func TestNothingIsLeftUnscheduled(t *testing.T) {
 			}
 			if mark.Passed() {
 				require.GreaterOrEqual(t, s.count(wire.Message), marked, "seed %d", seed)
+			}
+			if o.Drained() {
+				require.Equal(t, messages, s.count(wire.Message), "seed %d", seed)
 			}
 		}
 		route.Close(errs.ErrInvalid)

@@ -87,14 +87,15 @@ func (b *keptBytes) discard(offset uint64) {
 	}
 }
 
-// from returns some of the bytes from an offset on, which lies before the end.
-func (b *keptBytes) from(offset uint64) []byte {
+// appendFrom appends the bytes from an offset on to a list of pieces.
+func (b *keptBytes) appendFrom(pieces [][]byte, offset uint64) [][]byte {
 	skip := int(offset - b.start)
-	for i := 0; ; i++ {
+	for i := range b.blocks.Len() {
 		bytes := b.blocks.At(i).bytes
 		if skip < len(bytes) {
-			return bytes[skip:]
+			pieces = append(pieces, bytes[skip:])
 		}
-		skip -= len(bytes)
+		skip = max(0, skip-len(bytes))
 	}
+	return pieces
 }

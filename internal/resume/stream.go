@@ -17,6 +17,10 @@ import (
 	"github.com/activemsg/activemsg/internal/transport"
 )
 
+// Writes of up to largestDeferred are gathered into one of up to mostDeferred. A larger one
+// fills most of one of the kernel's 64 KiB packets anyway, and more would leave the core's cache.
+const largestDeferred, mostDeferred = 44 << 10, 256 << 10
+
 // Position is what each end of a new connection says of its stream.
 type Position struct {
 	// Attempt is the connection's number if this end dialled it, and else the highest
@@ -51,7 +55,8 @@ type Stream struct {
 	mu     sync.Mutex
 	out    transport.Link // the writer's view of the connection, or nil
 	kept   keptBytes
-	next   uint64 // the offset of the next byte for out; before the end of kept while resending
+	next   uint64   // the offset of the next byte for out; before the end of kept while bytes are deferred or resent
+	vector [][]byte // scratch space for such bytes and the pieces that follow them
 	closed bool
 }
 
@@ -103,8 +108,8 @@ func (s *Stream) skipRepeated() error {
 	return nil
 }
 
-// Write implements transport.Writer. It takes nothing before all that the connection
-// lacks has been sent again, and never fails.
+// Write implements transport.Writer. It takes nothing before all the earlier bytes that the
+// connection lacks have been sent, and never fails.
 func (s *Stream) Write(pieces [][]byte, _ transport.Attention) (int, error) {
 	n, _ := s.Borrow(pieces, len(pieces))
 	return n, nil
@@ -118,25 +123,45 @@ func (s *Stream) Borrow(pieces [][]byte, copied int) (n int, end uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.discardLocked()
-	for s.out != nil && s.next < s.kept.end {
-		old := s.kept.from(s.next)
-		sent := s.writeLocked([][]byte{old})
-		if sent < len(old) {
-			return 0, s.kept.end
-		}
-	}
 	if s.out == nil {
 		return 0, s.kept.end
 	}
-	total := 0
-	for _, piece := range pieces {
-		total += len(piece)
+	all := pieces
+	if s.next < s.kept.end {
+		s.vector = append(s.kept.appendFrom(s.vector, s.next), pieces...)
+		all = s.vector
 	}
-	s.offered.Store(s.next + uint64(total))
-	n = s.writeLocked(pieces)
-	s.kept.add(pieces, copied, n) // after the write, so that the copy delays no message
-	s.offered.Store(s.next)
+	sent := s.offered.Load()
+	s.offered.Store(s.kept.end + uint64(size(pieces)))
+	s.writeLocked(all)
+	clear(s.vector)
+	s.vector = s.vector[:0]
+	if s.next > s.kept.end {
+		n = int(s.next - s.kept.end)
+		s.kept.add(pieces, copied, n) // after the write, so that the copy delays no message
+	}
+	s.offered.Store(max(sent, s.next))
 	return n, s.kept.end
+}
+
+// Defer implements transport.Borrower.
+func (s *Stream) Defer(pieces [][]byte) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := size(pieces)
+	end := s.kept.end + uint64(n)
+	if s.out == nil || n > largestDeferred || end-s.next > mostDeferred || end-s.discardLocked() > uint64(s.limit) {
+		return false
+	}
+	s.kept.add(pieces, len(pieces), n)
+	return true
+}
+
+func size(pieces [][]byte) (n int) {
+	for _, piece := range pieces {
+		n += len(piece)
+	}
+	return n
 }
 
 // Discard implements transport.Borrower.
@@ -161,14 +186,13 @@ func (s *Stream) Copy() {
 	s.kept.copyBorrowed()
 }
 
-func (s *Stream) writeLocked(pieces [][]byte) int {
+func (s *Stream) writeLocked(pieces [][]byte) {
 	n, err := s.out.Write(pieces, transport.Urgent) // only a ring heeds that
 	s.next += uint64(n)
 	if err != nil {
 		s.failed(s.out, err)
 		s.closeOutLocked()
 	}
-	return n
 }
 
 // Room implements transport.Writer. It is the caller of Replace that makes room come.
@@ -204,8 +228,8 @@ func (s *Stream) Check(offset uint64) error {
 }
 
 func (s *Stream) checkLocked(offset uint64) error {
-	if s.closed || offset < s.kept.start || offset > s.kept.end {
-		return fmt.Errorf("the stream cannot go on from offset %d, as it has bytes %d to %d", offset, s.kept.start, s.kept.end)
+	if sent := s.offered.Load(); s.closed || offset < s.kept.start || offset > sent {
+		return fmt.Errorf("the stream cannot go on from offset %d, as it has bytes %d to %d", offset, s.kept.start, sent)
 	}
 	return nil
 }

@@ -35,6 +35,9 @@ type Borrower interface {
 	// Borrow is Write, but copies only so many of the first pieces. It also returns the
 	// offset behind the last byte taken.
 	Borrow(pieces [][]byte, copied int) (n int, end uint64)
+	// Defer copies all the pieces, to send them ahead of those of the next Write or Borrow.
+	// It takes none, and returns false, if they are worth a system call now.
+	Defer(pieces [][]byte) bool
 	// Discard forgets what is confirmed, and returns the offset at which that ends.
 	Discard() uint64
 	// Copy copies all that is borrowed. Unlike a Writer's methods, it may be called at any time.

@@ -209,7 +209,7 @@ func simulate(t *testing.T, sh *shared, seed uint64, planted bug) (*world, error
 	for range 150 {
 		switch tr, n := both[w.random.IntN(2)], w.random.IntN(100); {
 		case n < 25:
-			tr.send(w.random.IntN(1<<w.random.IntN(14)), xmit.Mode(w.random.IntN(3)))
+			tr.send(w.random.IntN(1<<w.random.IntN(14)), xmit.Mode(w.random.IntN(5)))
 		case n < 29:
 			tr.put(1 + w.random.IntN(12<<10))
 		case n < 33 && len(w.ends) > 0:

@@ -12,10 +12,11 @@ import (
 	"github.com/activemsg/activemsg/internal/wire"
 )
 
-// A stream confirms what it receives a quarter of a window at a time, within these
-// bounds, and at every beat. It keeps at most leastKept, or four windows if that is more.
+// A stream confirms what it receives at every beat, and at least half a window at a time, within
+// these bounds. Credit comes back more often, so receipts seldom need a write of their own: any frame
+// may carry one for a sixteenth of that. It keeps at most leastKept, or four windows if that is more.
 const (
-	leastReceipt, mostReceipt = 4 << 10, 1 << 20
+	leastReceipt, mostReceipt = 4 << 10, 2 << 20
 	leastKept                 = 16 << 20
 )
 
@@ -28,7 +29,7 @@ type stream struct {
 	dialler resume.Dialler
 	highest atomic.Uint64 // the dialler's, for handshakes
 
-	nextReceipt uint64 // the offset at which one is due
+	nextReceipt uint64 // the offset at which the outbox is next told
 	used        bool   // a connection has brought bytes
 	fresh       bool   // the present one has not
 	why         error  // the last one was given up
@@ -180,12 +181,13 @@ func (t *stream) heard() {
 		t.fresh, t.used, t.why = false, true, errReplaced
 	}
 	if t.Received() >= t.nextReceipt {
-		t.nextReceipt = t.Received() + uint64(min(max(t.peer.set.cfg.Window/4, leastReceipt), mostReceipt))
-		t.confirm()
+		worth := uint64(min(max(t.peer.set.cfg.Window/2, leastReceipt), mostReceipt))
+		t.nextReceipt = t.Received() + worth/16
+		t.peer.Outbox.Confirm(t.number, t.Received(), worth)
 	}
 }
 
-func (t *stream) confirm() { t.peer.Outbox.Confirm(t.number, t.Received()) }
+func (t *stream) confirm() { t.peer.Outbox.Confirm(t.number, t.Received(), 0) }
 
 // takeReceipt takes a Receipt record.
 func (t *stream) takeReceipt(h wire.Head, received uint64) error {

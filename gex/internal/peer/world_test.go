@@ -71,13 +71,13 @@ type simRank struct {
 
 // shared is what the worlds of one test reuse.
 type shared struct {
-	buffers         bytepool.Pool
-	outbufs, others *outbuf.Pool
-	pass            []byte
+	buffers bytepool.Pool
+	others  *outbuf.Pool
+	pass    []byte
 }
 
 func newShared() *shared {
-	return &shared{outbufs: outbuf.NewPool(1<<10, 16), others: outbuf.NewPool(xmit.ControlBufferSize, 4), pass: make([]byte, 3*wire.MaxRecord)}
+	return &shared{others: outbuf.NewPool(xmit.ControlBufferSize, 4), pass: make([]byte, 3*wire.MaxRecord)}
 }
 
 func newWorld(t *testing.T, sh *shared, seed uint64, lanes int, checksum bool) *world {
@@ -93,7 +93,7 @@ func newWorld(t *testing.T, sh *shared, seed uint64, lanes int, checksum bool) *
 		r.Set = NewSet(Config{
 			Config: base, Directory: directory.New(2), Dispatcher: dispatch.New(base),
 			Completions: completion.NewTable(completion.Config{Eased: func() {}}),
-			Xmit:        xmit.Env{Buffers: sh.outbufs, ControlBuffers: sh.others, Staging: &sh.buffers, Clock: base.Clock, Window: simWindow, Fragment: 2500, Scheduler: r},
+			Xmit:        xmit.Env{Buffers: outbuf.NewPool(1<<10, 16), ControlBuffers: sh.others, Staging: &sh.buffers, Clock: base.Clock, Window: simWindow, Fragment: 2500, Scheduler: r},
 			Redial:      r.redial, Short: func(int) bool { return false }, Unanswered: func(int) bool { return false },
 			Beat: time.Second, Lost: func(int) {},
 		})
