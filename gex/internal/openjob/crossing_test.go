@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -201,4 +202,27 @@ func TestAClientsCallThatJustMissesItsMemberGoesToTheNext(t *testing.T) {
 	require.NoError(t, stream.CloseSend())
 	_, err = stream.Recv(j.ctx)
 	require.ErrorIs(t, err, io.EOF)
+}
+
+// A member's death fails the calls to it before the client's routes hear of it.
+func TestAClientsCallThatFollowsAFailedOneGoesToTheNextMember(t *testing.T) {
+	j := newJob(t, "unix")
+	w := j.serve()
+	members, client := j.form(3), j.dial()
+	first, _ := j.hostOf(client)
+	failed, answered := make(chan error, 1), make(chan error, 1)
+	require.NoError(t, client.wait.CallAsync(j.ctx, 0, struct{}{}, nil, new(gex.Reply[struct{}]), gex.OnRemote(func(err error) { failed <- err })))
+	<-w.begun
+	// A lookup asks its context under the routes' lock, which keeps the news from them meanwhile.
+	_, _, err := client.private.Call(lastLook{j.ctx, sync.OnceFunc(func() {
+		members[first].crash()
+		assert.ErrorIs(t, <-failed, gex.ErrOutcomeUnknown)
+		go func() {
+			_, _, err := client.echo.Call(j.ctx, 0, struct{}{}, nil)
+			answered <- err
+		}()
+		assert.Never(t, func() bool { return len(answered) > 0 }, 50*time.Millisecond, time.Millisecond)
+	})}, 0, struct{}{}, nil)
+	require.ErrorIs(t, err, gex.ErrNotSent)
+	require.NoError(t, <-answered)
 }

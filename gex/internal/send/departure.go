@@ -70,7 +70,15 @@ func isPeerError(err error) bool {
 // set out. It can then begin again, and waits for the next member.
 func (m *Message) Missed(err error) bool {
 	r := m.Route
-	return r.Router.Client && isPeerError(err) && errors.Is(err, errs.ErrNotSent) && r.ready.Get(0) != m.Way
+	if !r.Router.Client || !isPeerError(err) || !errors.Is(err, errs.ErrNotSent) {
+		return false
+	}
+	r.Router.mu.Lock()
+	defer r.Router.mu.Unlock()
+	if r.ready.Get(0) == m.Way && m.Way.Outbox.Err() != nil {
+		r.ready.Set(0, nil) // an outbox fails before Drain is called
+	}
+	return r.ready.Get(0) != m.Way
 }
 
 // findMember is find for a client.
