@@ -50,7 +50,13 @@ func stopRanks(job *launch.Job, sig syscall.Signal) {
 	}
 }
 
-func stoppedOrGone(thread string) bool { return strings.Contains("TtZX", statusField(thread, "State")) }
+func stoppedOrGone(thread string) bool {
+	switch statusField(thread, "State") {
+	case "T", "t", "Z", "X", "": // stopped, traced, a zombie, dead, or no longer in /proc
+		return true
+	}
+	return false
+}
 
 // inputReaders returns the threads of rank 0 and its descendants that wait for gexrun's input.
 func inputReaders(job *launch.Job) []string {

@@ -226,10 +226,10 @@ func (m *Mesh) listen() ([]net.Listener, error) {
 	}
 	// A process that joins comes to a member's own port, whatever the transport of links.
 	entrance := m.config.OnApplicant != nil && m.config.Binding.Ports != reach.Ports{}
-	if want == Auto || want == TCP || entrance {
+	if !m.withoutTCP() || entrance {
 		var l *reach.Listener
 		l, tcpErr = m.config.Binding.Listen(noKeepAlive)
-		if tcpErr == nil && want != Auto && want != TCP {
+		if tcpErr == nil && m.withoutTCP() {
 			listeners = append(listeners, l)
 		} else if tcpErr == nil {
 			listeners, m.self.tcp = append(listeners, l), l.Local

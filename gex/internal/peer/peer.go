@@ -155,6 +155,8 @@ func (p *Peer) attach(c mesh.Connection, streams []*stream) {
 	s.cfg.Progress.Wake()
 }
 
+func isHangUp(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) }
+
 // errHungUp is the cause when a peer's side closed the link without a word.
 var errHungUp = errors.New("it exited or hung up without Close")
 
@@ -172,7 +174,7 @@ func (p *Peer) Fail(cause error) {
 	if s.phase.Load() == closed || p.Down() != nil {
 		return
 	}
-	if errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) {
+	if isHangUp(cause) {
 		cause = errHungUp
 		if p.toldBye.Load() {
 			cause = errHeardBye

@@ -2,8 +2,6 @@ package peer
 
 import (
 	"errors"
-	"io"
-	"syscall"
 
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/resume"
@@ -92,7 +90,7 @@ func (r *receiver) fail(err error) {
 		return
 	}
 	r.endSink(err)
-	if r.peer.isClient() && !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, errs.ErrFinished) {
+	if r.peer.isClient() && !isHangUp(err) && !errors.Is(err, errs.ErrFinished) {
 		r.peer.expel(err)
 	}
 	r.watch.Remove()
