@@ -54,7 +54,8 @@ func Handle[H any](rt *Runtime, name string, f func(ctx context.Context, m Messa
 	var invoke dispatch.Func
 	if f != nil {
 		invoke = func(d *dispatch.Delivery, header, payload []byte) error {
-			return f(d.Context, Message[H]{d.From, plain.Load[H](header), payload, d.Incarnation})
+			h, from, incarnation := plain.Load[H](header), d.From, d.Incarnation // so that the Message is not zeroed first
+			return f(d.Context, Message[H]{from, h, payload, incarnation})
 		}
 	}
 	return &Handler[H]{rt.register(h, invoke, options, checkHeader[H]()), rt}

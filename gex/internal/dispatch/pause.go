@@ -7,8 +7,9 @@ import "time"
 // what would be a deadlock into errors.
 const patience = time.Second
 
-func (e *Endpoint) mustPause() bool {
-	return e.interrupted.Load() || e.Overflow.High() && (e.vain.stuckAt != 0 || e.Overflow.Bytes() > e.Overflow.Cap/2)
+// mustDrain says whether an overflow that is high needs awaitOverflow.
+func (e *Endpoint) mustDrain() bool {
+	return e.vain.stuckAt != 0 || e.Overflow.Bytes() > e.Overflow.Cap/2
 }
 
 // pause comes between two messages. It lends the endpoint to calls of Do, and waits

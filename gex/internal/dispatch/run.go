@@ -57,29 +57,43 @@ func (e *Endpoint) runWork(goroutine uint64) (returned bool) {
 	for ; e.next.batch < len(e.work.batches); e.next.batch, e.next.offset = e.next.batch+1, 0 {
 		b := &e.work.batches[e.next.batch]
 		e.delivery.flow, e.delivery.From, e.delivery.Incarnation = b.flow, b.flow.rank, b.flow.incarnation
-		for e.next.offset < len(b.records) && (!e.mustPause() || e.pause()) {
-			h, at := e.work.handlers[e.next.message], e.next.offset
-			head := wire.HeadAt(b.records, at)
-			end := at + wire.HeadSize + head.Len()
-			body := b.records[at+wire.HeadSize : end : end]
-			e.next.offset = wire.Pad(end)
-			e.next.message++
-			e.current.Store(h)
-			number := e.begun.Load() + 1
-			e.begun.Store(number)
-			e.delivery.Context = e.contexts[number%turns]
-			fn := h.fn.Load()
-			if head.Form() != uint32(wire.Message) || fn == nil || h.Concurrent {
-				e.runSpecial(b, h, fn, head, body)
-			} else if err := e.delivery.invoke(*fn, body, body[h.headerSpace:]); err != nil {
-				e.fail(err)
-			}
-			race.Scramble(body)
-		}
+		e.runBatch(b)
 		e.retire(b)
 	}
 	e.work.batches, e.work.handlers, e.next = e.work.batches[:0], e.work.handlers[:0], position{}
 	return true
+}
+
+// runBatch runs what is left of a batch. The fewer instructions come between two handlers,
+// the more their cache misses overlap.
+func (e *Endpoint) runBatch(b *batch) {
+	for e.next.offset < len(b.records) {
+		if e.interrupted.Load() && !e.pause() {
+			return
+		}
+		if e.Overflow.High() && e.mustDrain() && !e.pause() {
+			return
+		}
+		h, at := e.work.handlers[e.next.message], e.next.offset
+		head := wire.HeadAt(b.records, at)
+		end := at + wire.HeadSize + head.Len()
+		body := b.records[at+wire.HeadSize : end : end]
+		e.next.offset = wire.Pad(end)
+		e.next.message++
+		if e.current.Load() != h {
+			e.current.Store(h)
+		}
+		number := e.begun.Load() + 1
+		e.begun.Store(number)
+		e.delivery.Context = e.contexts[number%turns]
+		fn := h.fn.Load()
+		if head.Form() != uint32(wire.Message) || fn == nil || h.Concurrent {
+			e.runSpecial(b, h, fn, head, body)
+		} else if err := e.delivery.invoke(*fn, body, body[h.headerSpace:]); err != nil {
+			e.fail(err)
+		}
+		race.Scramble(body)
+	}
 }
 
 // runSpecial runs a message that needs more than a call: it has a prefix, came in
