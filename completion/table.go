@@ -87,7 +87,9 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	s := &t.slots[t.free[len(t.free)-1]]
 	t.free = t.free[:len(t.free)-1]
 	s.peer, s.open = peer, stages
-	s.watchers = append(s.watchers, watchers...)
+	for i := range watchers { // quicker than copying the slice, for the usual one
+		s.watchers = append(s.watchers, watchers[i])
+	}
 	for peer >= len(t.pending) {
 		t.pending = append(t.pending, 0)
 	}
@@ -112,11 +114,11 @@ func (t *Table) Local(id ID, err error) {
 	if s == nil {
 		return
 	}
-	t.end(s, Local, Result{Err: err})
+	t.end(s, Local, &Result{Err: err})
 	if err != nil {
-		t.end(s, Remote, Result{Err: err})
+		t.end(s, Remote, &Result{Err: err})
 	} else if s.answered {
-		t.end(s, Remote, s.early)
+		t.end(s, Remote, &s.early)
 	}
 }
 
@@ -125,12 +127,12 @@ func (t *Table) Local(id ID, err error) {
 func (t *Table) Remote(peer int, id ID, r Result) bool {
 	t.mu.Lock()
 	s := t.find(id)
-	awaited := s != nil && s.peer == peer && t.answer(s, r)
+	awaited := s != nil && s.peer == peer && t.answer(s, &r)
 	t.mu.Unlock()
 	return awaited
 }
 
-func (t *Table) answer(s *slot, r Result) bool {
+func (t *Table) answer(s *slot, r *Result) bool {
 	if s.open&Remote == 0 || s.answered {
 		return false
 	}
@@ -141,7 +143,7 @@ func (t *Table) answer(s *slot, r Result) bool {
 	if r.Release == nil {
 		r.Data, r.Release = append([]byte(nil), r.Data...), func() {}
 	}
-	s.answered, s.early = true, r
+	s.answered, s.early = true, *r
 	return true
 }
 
@@ -152,7 +154,7 @@ func (t *Table) FailPeer(peer int, err error) {
 	defer t.mu.Unlock()
 	for i := 0; i < len(t.slots) && t.pendingLocked(peer) > 0; i++ {
 		if t.slots[i].peer == peer {
-			t.answer(&t.slots[i], Result{Err: err})
+			t.answer(&t.slots[i], &Result{Err: err})
 		}
 	}
 }
@@ -172,11 +174,11 @@ func (t *Table) Abandon(id ID) bool {
 // Tell reports every stage to watchers of an operation that never needed a slot.
 // It takes no lock, so an observer may call it.
 func (t *Table) Tell(err error, watchers ...Watcher) {
-	t.tell(watchers, Local, Result{Err: err})
-	t.tell(watchers, Remote, Result{Err: err})
+	t.tell(watchers, Local, &Result{Err: err})
+	t.tell(watchers, Remote, &Result{Err: err})
 }
 
-func (t *Table) end(s *slot, stage Stage, r Result) {
+func (t *Table) end(s *slot, stage Stage, r *Result) {
 	if s.open&stage == 0 {
 		return
 	}
@@ -187,12 +189,12 @@ func (t *Table) end(s *slot, stage Stage, r Result) {
 	}
 }
 
-func (t *Table) tell(watchers []Watcher, stage Stage, r Result) {
+func (t *Table) tell(watchers []Watcher, stage Stage, r *Result) {
 	for i := range watchers {
 		switch w := &watchers[i]; {
 		case w.Stage != stage:
 		case w.Observer != nil:
-			w.Observer.Complete(r)
+			w.Observer.Complete(*r)
 		case w.Callback != nil:
 			t.cfg.Defer(w.Callback, r.Err)
 		}

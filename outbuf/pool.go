@@ -72,13 +72,3 @@ func (p *Pool) Stats() Stats {
 	defer p.mu.Unlock()
 	return p.stats
 }
-
-// CanSpare says whether n bytes of the buffer are worth keeping it from its pool: they
-// fill half of it, and half of the pool is free.
-func (b *Buf) CanSpare(n int) bool {
-	p := b.pool
-	if n < p.size/2 {
-		return false
-	}
-	return p.Stats().InUse <= p.count/2
-}

@@ -199,9 +199,9 @@ func (w *writer) putOff() bool {
 
 // write offers the link what is left of the frame.
 // If the link has borrowed some of it, that ends at the offset lent.
-func (w *writer) write() (lent uint64, err error) {
+func (w *writer) write(env *Env) (lent uint64, err error) {
 	var n int
-	if w.mayLend() {
+	if w.mayLend(env) {
 		copied := max(0, 1+len(w.unsent)-len(w.body)) // the records, if some are left
 		n, lent = w.link.Borrower().Borrow(w.unsent, copied)
 	} else {

@@ -20,13 +20,14 @@ type loan struct {
 }
 
 // mayLend says whether all of the frame behind its copied records is a transfer's own
-// memory, which stays as it is until Done, or a batch whose buffer can be spared.
-func (w *writer) mayLend() bool {
+// memory, which stays as it is until Done, or a batch that fills half of a buffer, while
+// half of the pool is free.
+func (w *writer) mayLend(env *Env) bool {
 	switch {
 	case w.link.Borrower() == nil:
 		return false
 	case w.buf != nil:
-		return w.buf.CanSpare(len(w.body[1]))
+		return len(w.body[1]) >= env.BufferSize/2 && env.Buffers.Stats().InUse <= env.BufferCount/2
 	}
 	return w.transfer != nil && !w.transfer.Volatile && w.staged == nil
 }

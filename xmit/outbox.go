@@ -32,6 +32,7 @@ const ControlBufferSize = 2 * wire.MaxControl
 // Env is what a rank's outboxes share.
 type Env struct {
 	Buffers, ControlBuffers *outbuf.Pool
+	BufferSize, BufferCount int // of Buffers
 	Staging                 *bytepool.Pool
 	Clock                   cpu.Clock
 	Window                  int // of credit, for each pair

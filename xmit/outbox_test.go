@@ -47,7 +47,8 @@ func (s *script) AwaitCredit(bool)                  {}
 
 func linked(s *script, l transport.Writer) *Outbox {
 	o := NewOutbox(&Env{
-		Buffers: outbuf.NewPool(4096, 8), ControlBuffers: outbuf.NewPool(ControlBufferSize, 1), Staging: new(bytepool.Pool),
+		Buffers: outbuf.NewPool(4096, 8), BufferSize: 4096, BufferCount: 8,
+		ControlBuffers: outbuf.NewPool(ControlBufferSize, 1), Staging: new(bytepool.Pool),
 		Clock: cpu.NewClock(), Window: 1 << 30, Fragment: 3000, Scheduler: s,
 	}, 1)
 	o.Attach(false, l)

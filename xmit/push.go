@@ -212,7 +212,7 @@ func (o *Outbox) writeUnlocked(w *writer, mayDefer bool) bool {
 	var err error
 	deferred := mayDefer && w.putOff()
 	if !deferred {
-		lent, err = w.write()
+		lent, err = w.write(o.env)
 	}
 	o.mu.Lock()
 	w.deferred = deferred

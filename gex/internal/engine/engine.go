@@ -87,7 +87,8 @@ func New(job *bootstrap.Job, settings Settings, log *slog.Logger) *Engine {
 	e.hurried, e.hurry = context.WithCancel(context.Background())
 	e.Completer = poller.NewCompleter(e.Context, e.Report, e.Progress.Wake)
 	e.Completions = completion.NewTable(completion.Config{Peers: job.Size, SoftLimit: send.SoftLimit, Defer: e.Completer.Defer, Eased: e.Progress.Wake})
-	e.Outbufs = outbuf.NewPool(settings.BufferSize, settings.BufferBudget/settings.BufferSize)
+	outbufs := settings.BufferBudget / settings.BufferSize
+	e.Outbufs = outbuf.NewPool(settings.BufferSize, outbufs)
 	e.Poller = poller.New(poller.Config{Clock: e.Clock, Labels: e.Context, MustNotWait: e.MustNotWait})
 	rank := dispatch.Config{Rank: e.Rank, Context: e.Context, Clock: e.Clock, Buffers: &e.Buffers, Log: e.Log, Report: e.Report, Progress: &e.Progress, Limits: settings.Limits}
 	e.Dispatcher = dispatch.New(rank)
@@ -98,7 +99,8 @@ func New(job *bootstrap.Job, settings Settings, log *slog.Logger) *Engine {
 		SendOutOfBand: func(to *directory.Entry, overTCP bool) { e.Mesh.SendHeartbeat(to, overTCP) },
 		Beat:          settings.Heartbeat / 10, Client: job.Client,
 		Xmit: xmit.Env{
-			Buffers: e.Outbufs, ControlBuffers: outbuf.NewPool(xmit.ControlBufferSize, controlBuffers), Staging: &e.Buffers,
+			Buffers: e.Outbufs, BufferSize: settings.BufferSize, BufferCount: outbufs,
+			ControlBuffers: outbuf.NewPool(xmit.ControlBufferSize, controlBuffers), Staging: &e.Buffers,
 			Clock: e.Clock, Window: settings.Window, Fragment: settings.FragmentSize, Scheduler: e.Poller,
 		},
 	}

@@ -93,8 +93,11 @@ func newWorld(t *testing.T, sh *shared, seed uint64, lanes int, checksum bool) *
 		r.Set = NewSet(Config{
 			Config: base, Directory: directory.New(2), Dispatcher: dispatch.New(base),
 			Completions: completion.NewTable(completion.Config{Eased: func() {}}),
-			Xmit:        xmit.Env{Buffers: outbuf.NewPool(1<<10, 16), ControlBuffers: sh.others, Staging: &sh.buffers, Clock: base.Clock, Window: simWindow, Fragment: 2500, Scheduler: r},
-			Redial:      r.redial, Short: func(int) bool { return false }, Unanswered: func(int) bool { return false },
+			Xmit: xmit.Env{
+				Buffers: outbuf.NewPool(1<<10, 16), BufferSize: 1 << 10, BufferCount: 16, ControlBuffers: sh.others,
+				Staging: &sh.buffers, Clock: base.Clock, Window: simWindow, Fragment: 2500, Scheduler: r,
+			},
+			Redial: r.redial, Short: func(int) bool { return false }, Unanswered: func(int) bool { return false },
 			Beat: time.Second, Lost: func(int) {},
 		})
 		r.reader, r.leastKept = r, simKept
