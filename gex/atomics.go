@@ -30,52 +30,72 @@ type Atomics[T Word] struct {
 func AtomicsAt[T Word](rt *Runtime, r Ref) Atomics[T] { return Atomics[T]{rt, r.inner} }
 
 // Load reads a word. It is the one operation allowed on a read-only segment.
+//
+//go:noinline
 func (a Atomics[T]) Load(ctx context.Context, i int) (T, error) {
 	return a.apply(ctx, i, segment.Load, 0, 0)
 }
 
 // Store sets a word to v.
+//
+//go:noinline
 func (a Atomics[T]) Store(ctx context.Context, i int, v T) error {
 	_, err := a.apply(ctx, i, segment.Store, v, 0)
 	return err
 }
 
 // Swap sets a word to v.
+//
+//go:noinline
 func (a Atomics[T]) Swap(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Swap, v, 0)
 }
 
 // CompareAndSwap sets a word to v if it has the bits of expected.
+//
+//go:noinline
 func (a Atomics[T]) CompareAndSwap(ctx context.Context, i int, expected, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.CompareAndSwap, v, expected)
 }
 
 // Add adds v to a word. Integers wrap.
+//
+//go:noinline
 func (a Atomics[T]) Add(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Add, v, 0)
 }
 
 // Min sets a word to min(word, v), as Go defines that.
+//
+//go:noinline
 func (a Atomics[T]) Min(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Min, v, 0)
 }
 
 // Max sets a word to max(word, v), as Go defines that.
+//
+//go:noinline
 func (a Atomics[T]) Max(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Max, v, 0)
 }
 
 // And sets an integer to word & v. For a float it fails with ErrInvalid.
+//
+//go:noinline
 func (a Atomics[T]) And(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.And, v, 0)
 }
 
 // Or sets an integer to word | v. For a float it fails with ErrInvalid.
+//
+//go:noinline
 func (a Atomics[T]) Or(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Or, v, 0)
 }
 
 // Xor sets an integer to word ^ v. For a float it fails with ErrInvalid.
+//
+//go:noinline
 func (a Atomics[T]) Xor(ctx context.Context, i int, v T) (old T, err error) {
 	return a.apply(ctx, i, segment.Xor, v, 0)
 }
@@ -119,15 +139,16 @@ func (a Atomics[T]) Async(ctx context.Context, op AtomicOp, i int, v T, old *T, 
 	return a.rt.memory.StartApply(ctx, word, atomic, result, watch(a.rt.engine, room[:0], done))
 }
 
+// apply's callers are not inlined, so that their receiver travels in registers. A copy of
+// it in memory stalls the processor, and makes a fetch-add take a fifth longer.
 func (a *Atomics[T]) apply(ctx context.Context, i int, op segment.Op, v, expected T) (old T, err error) {
-	rt, word := a.rt, a.word(i)
 	atomic := segment.Atomic{Op: op, Kind: kindOf[T](), Operand: toBits(v), Expected: toBits(expected)}
-	if ctx.Err() == nil && !rt.engine.MustNotWait() {
-		if bits, applied := rt.memory.TryApply(word, atomic); applied {
+	if ctx.Err() == nil && !a.rt.engine.MustNotWait() {
+		if bits, applied := a.rt.memory.TryApply(a.word(i), atomic); applied {
 			return fromBits[T](bits), nil
 		}
 	}
-	bits, err := rt.memory.Apply(ctx, word, atomic)
+	bits, err := a.rt.memory.Apply(ctx, a.word(i), atomic)
 	return fromBits[T](bits), err
 }
 
