@@ -171,7 +171,7 @@ func (r *binding) checked(h wire.Head) bool {
 // pass's buffer. If the poller can claim their endpoint they become its work, and else
 // they are copied to the inbox.
 func (in *Inbound) Deliver(pass *poller.Pass, b []byte) (size int, err error) {
-	h := wire.ReadHead(b)
+	h := wire.HeadAt(b, 0)
 	r := in.binding(h.Tag())
 	if !r.checked(h) || r.flow.assembling() {
 		if err := in.check(r, h, b[wire.HeadSize:][:h.Len()]); err != nil {
