@@ -4,13 +4,17 @@ import (
 	"math"
 	"slices"
 
+	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/outbuf"
 )
 
 // A TCP link keeps what it has written until the peer confirms it. Copying a transfer for
 // that costs a fifth of the bandwidth, and waiting for its receipt a round trip. So the link
 // borrows a transfer's memory while there is more to write, which hides the wait, and
-// copies what is still unconfirmed as soon as there is not. It borrows well-filled outbufs likewise.
+// copies what is still unconfirmed as soon as there is not. It borrows some outbufs likewise.
+
+// leastLent is the size from which records count as large.
+const leastLent = 512
 
 // A loan counts as one of its transfer's frames, or else is a use of its buffer.
 type loan struct {
@@ -20,14 +24,15 @@ type loan struct {
 }
 
 // mayLend says whether all of the frame behind its copied records is a transfer's own
-// memory, which stays as it is until Done, or a batch that fills half of a buffer, while
-// half of the pool is free.
+// memory, which stays as it is until Done, or a batch of large records that fills half of a
+// buffer, while half of the pool is free. Small records need a buffer that is still in the cache.
 func (w *writer) mayLend(env *Env) bool {
 	switch {
 	case w.link.Borrower() == nil:
 		return false
 	case w.buf != nil:
-		return len(w.body[1]) >= env.BufferSize/2 && env.Buffers.Stats().InUse <= env.BufferCount/2
+		batch := w.body[1]
+		return len(batch) >= env.BufferSize/2 && wire.ReadHead(batch).Len() >= leastLent && env.Buffers.Stats().InUse <= env.BufferCount/2
 	}
 	return w.transfer != nil && !w.transfer.Volatile && w.staged == nil
 }
