@@ -62,7 +62,7 @@ type Scheduler interface {
 // it queues while there is none, and goes on over a replacement.
 type Outbox struct {
 	// mu guards the fields down to pushState, and the outbox's routes, pairs and transfers.
-	mu    sync.Mutex
+	mu    cpu.Mutex
 	ring  *transport.RingWriter // the main link, while a sender may build records in it
 	stats Stats
 	err   error // set by Fail

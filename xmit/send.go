@@ -68,7 +68,7 @@ func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill Spill
 			o.lastHeard = heard
 			ring.Prepare()
 		}
-		o.mu.Unlock()
+		o.mu.UnlockWithFence()
 		if ring.Attended() {
 			ring.Signal(attention(h))
 		}

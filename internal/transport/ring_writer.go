@@ -89,7 +89,7 @@ func (w *RingWriter) Commit(reserved unsafe.Pointer, n int, endLine bool) {
 func (w *RingWriter) Attended() bool { return w.attention.Load() != uint32(Polling) }
 
 // Signal rings the bell if published bytes need it. Between Commit and Signal comes
-// an atomic read-modify-write, such as the release of the writers' lock, so that
+// a fence, such as cpu.Mutex.UnlockWithFence on the writers' lock, so that
 // either the reader sees the bytes or Signal sees that it attends. It is safe
 // without that lock, and after the ring has closed.
 func (w *RingWriter) Signal(need Attention) {
