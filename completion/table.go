@@ -194,7 +194,7 @@ func (t *Table) tell(watchers []Watcher, stage Stage, r *Result) {
 		switch w := &watchers[i]; {
 		case w.Stage != stage:
 		case w.Observer != nil:
-			w.Observer.Complete(*r)
+			w.Observer.Complete(Result{r.Err, r.Data, r.Release}) // copying *r whole stalls the processor
 		case w.Callback != nil:
 			t.cfg.Defer(w.Callback, r.Err)
 		}

@@ -140,16 +140,19 @@ func (l *links) read(pass *Pass) bool {
 	if sockets && l.passes%2 == 0 && l.readSocket(pass) {
 		return true
 	}
-	looks := 1
-	if len(l.rings) == 1 && !sockets {
-		looks = l.pacer.Looks()
+	if looks := l.pacer.Looks(); looks > 1 && len(l.rings) == 1 && !sockets {
+		s := l.rings[0]
+		s.ring.Watch(looks)
+		found := s.Read(pass)
+		s.active = s.active || found
+		return found
 	}
 	for range l.rings {
 		l.nextRing++
 		if l.nextRing >= len(l.rings) {
 			l.nextRing = 0
 		}
-		if s := l.rings[l.nextRing]; s.ring.Pending(looks) {
+		if s := l.rings[l.nextRing]; s.ring.Pending() {
 			s.active = true
 			s.Read(pass)
 			return true
@@ -240,7 +243,7 @@ func (l *links) attend(a transport.Attention) {
 func (l *links) arm(a transport.Attention) (pending bool) {
 	l.attend(a)
 	if l.unchecked {
-		l.unchecked = slices.ContainsFunc(l.rings, func(s *receiver) bool { return s.ring.Pending(1) })
+		l.unchecked = slices.ContainsFunc(l.rings, func(s *receiver) bool { return s.ring.Pending() })
 	}
 	return l.unchecked || l.ready.Len() > 0
 }
@@ -262,7 +265,7 @@ func (l *links) dropIdle() {
 			return false
 		}
 		s.ring.Attend(transport.Any)
-		s.listed = s.ring.Pending(1)
+		s.listed = s.ring.Pending()
 		return !s.listed
 	})
 }

@@ -55,6 +55,7 @@ type Poller struct {
 	links    links      // only the reader uses it
 	pacer    pace.Pacer // likewise
 	guest    guest      // likewise
+	answered bool       // likewise; see begin
 	rest     Work       // likewise; set while the poller runs one
 	lent     Pass       // to a waiter that is the reader
 	injector injector

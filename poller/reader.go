@@ -59,7 +59,7 @@ func (p *Poller) run() {
 // readAndRun reads and runs handlers until it is time to park. It returns false if the
 // goroutine is no longer the poller.
 func (p *Poller) readAndRun(pass *Pass) bool {
-	p.pacer.Begin(pace.Poller)
+	p.begin(pace.Poller)
 	p.links.attend(transport.Polling)
 	p.links.pollSet()
 	for !p.role.stopping.Load() {
@@ -82,6 +82,16 @@ func (p *Poller) readAndRun(pass *Pass) bool {
 	}
 	p.role.word.Fence(nobody)
 	return false
+}
+
+// begin starts a goroutine's time as the reader. The hit that ended a wait is noted only now,
+// so that it comes after that waiter's next request, and does not delay it.
+func (p *Poller) begin(role pace.Role) {
+	if p.answered {
+		p.answered = false
+		p.hit(pace.Found{})
+	}
+	p.pacer.Begin(role)
 }
 
 // makePass does what is waiting to be done, up to one read that

@@ -49,16 +49,14 @@ func (p *Poller) setTimerInTightLoop() bool {
 
 // readUntil is readAndRun for a waiter. It returns false if it gives up before done.
 func (p *Poller) readUntil(ctx context.Context, done func() bool) bool {
-	p.pacer.Begin(pace.Waiter)
+	p.begin(pace.Waiter)
 	p.links.attend(transport.Urgent)
 	for pass := &p.lent; ; {
 		interest := p.role.interest.Load()
 		progress := p.makePass(pass)
 		switch {
 		case done():
-			if progress {
-				p.hit(pace.Found{})
-			}
+			p.answered = progress
 			return true
 		case pass.Messages > 0:
 			p.set.Kick() // more may follow, and the poller runs them in place

@@ -175,7 +175,7 @@ func TestChunksKeepTheStreamAndFreeTheRing(t *testing.T) {
 			require.Positive(t, n, "bytes are lost")
 			got = append(got, buf[:n]...)
 		}
-		require.False(t, ring.in.Pending(1))
+		require.False(t, ring.in.Pending())
 		require.True(t, !starved || ring.out.starved.Load() == 0, "the writer was not woken")
 		require.True(t, ring.Room(false), "the reader has caught up")
 	}

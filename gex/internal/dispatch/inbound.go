@@ -182,16 +182,14 @@ func (in *Inbound) Deliver(pass *poller.Pass, b []byte) (size int, err error) {
 	if f.endpoint.claim(pass) {
 		to = &f.endpoint.work
 	}
-	handlers, bytes := to.handlers, 0
+	before := len(to.handlers)
 	for {
-		// Messages with equal heads, as in a burst, are looked up and counted together.
-		handler, step, n := r.handler, h.Size(), 0
-		for more := true; more; more = size+step <= len(b) && wire.HeadAt(b, size) == h && r.form != noForm {
-			handlers, size, n = append(handlers, handler), size+step, n+1
+		to.handlers = append(to.handlers, r.handler)
+		size += h.Size()
+		in.count(r.handler, 1, h.Len()-int(r.start))
+		if size+h.Size() <= len(b) && wire.HeadAt(b, size) == h && r.form != noForm {
+			size += in.addEqual(to, r, b[size:])
 		}
-		payloads := n * (h.Len() - int(r.start))
-		handler.count(n, payloads)
-		bytes += payloads
 		if size+wire.HeadSize > len(b) {
 			break
 		}
@@ -201,24 +199,31 @@ func (in *Inbound) Deliver(pass *poller.Pass, b []byte) (size int, err error) {
 			break
 		}
 	}
-	messages := len(handlers) - len(to.handlers)
-	in.count(pass, messages, bytes)
+	messages := len(to.handlers) - before
+	pass.Messages += messages
 	if to == &in.spare {
-		to.handlers = handlers[:0]
-		return size, f.enqueue(handlers, b[:size])
+		to.handlers = to.handlers[:0]
+		return size, f.enqueue(to.handlers[:messages], b[:size])
 	}
-	to.handlers = handlers
 	to.add(f, b[:size], messages)
 	return size, nil
 }
 
-func (in *Inbound) count(pass *poller.Pass, messages, bytes int) {
-	pass.Messages += messages
-	in.Messages.Add(uint64(messages))
-	in.Bytes.Add(uint64(bytes))
+// addEqual adds b's first message, and those behind it that have the same head, as in a
+// burst. They need no lookup, and are counted together. It returns their size.
+func (in *Inbound) addEqual(to *queue, r *binding, b []byte) (size int) {
+	h, handlers, n := wire.HeadAt(b, 0), to.handlers, 0
+	for step := h.Size(); size+step <= len(b) && wire.HeadAt(b, size) == h; size += step {
+		handlers, n = append(handlers, r.handler), n+1
+	}
+	to.handlers = handlers
+	in.count(r.handler, n, n*(h.Len()-int(r.start)))
+	return size
 }
 
-func (h *Handler) count(messages, bytes int) {
+func (in *Inbound) count(h *Handler, messages, bytes int) {
+	in.Messages.Add(uint64(messages))
+	in.Bytes.Add(uint64(bytes))
 	h.Messages.Add(uint64(messages))
 	h.Bytes.Add(uint64(bytes))
 }

@@ -91,8 +91,8 @@ func (in *Inbound) Part(h wire.Head, n int) (*gather.Cursor, error) {
 // Landed delivers the message that the Part record h belongs to, if it is now whole.
 func (in *Inbound) Landed(pass *poller.Pass, h wire.Head) {
 	if r := in.binding(h.Tag()); r.flow.rest.Len() == 0 {
-		r.handler.count(1, r.flow.size)
-		in.count(pass, 1, r.flow.size)
+		in.count(r.handler, 1, r.flow.size)
+		pass.Messages++
 		r.flow.finish(pass, slices.Clip(r.flow.buffer.Bytes))
 	}
 }

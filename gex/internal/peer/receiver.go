@@ -128,6 +128,9 @@ func (r *receiver) parse(b []byte) (err error) {
 			break
 		}
 		r.sealed = max(0, r.sealed-size) // a short fragment lies within the seal, and a long one follows it
+		if size == len(b) {
+			break
+		}
 	}
 	return err
 }

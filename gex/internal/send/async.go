@@ -40,7 +40,7 @@ func (r *Route) CallAsync(ctx context.Context, to int, header, payload, answer [
 
 // Complete implements completion.Observer.
 func (c *asyncCall) Complete(r completion.Result) {
-	err := replyFault(r, len(c.header))
+	err := replyFault(&r, len(c.header))
 	if err == nil {
 		copy(c.header, r.Data)
 		*c.payload = append((*c.payload)[:0], r.Data[wire.Pad(len(c.header)):]...)

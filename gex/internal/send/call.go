@@ -32,7 +32,7 @@ type call struct {
 
 // Complete implements completion.Observer.
 func (c *call) Complete(r completion.Result) {
-	c.err = replyFault(r, c.size)
+	c.err = replyFault(&r, c.size)
 	if c.err == nil {
 		copy(c.header[:c.size], r.Data)
 		if rest := r.Data[wire.Pad(c.size):]; r.Release != nil {
@@ -46,7 +46,7 @@ func (c *call) Complete(r completion.Result) {
 }
 
 // replyFault says why a result is not a reply with a header of size bytes, if it is not.
-func replyFault(r completion.Result, size int) error {
+func replyFault(r *completion.Result, size int) error {
 	if r.Err == nil && len(r.Data) < wire.Pad(size) {
 		return errShortReply
 	}
@@ -111,12 +111,7 @@ func (r *Route) call(ctx context.Context, to int, header, payload, answer, buf [
 			return buf, err
 		}
 	}
-	if to == router.Rank {
-		var stop func()
-		ctx, stop = r.Handler.Endpoint.Guard(ctx)
-		defer stop()
-	}
-	err = router.Poller.Wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.entry}, c.isDone)
+	err = r.wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.entry}, c.isDone)
 	if err != nil && router.Completions.Abandon(id) {
 		r.cancel(way, id, err)
 		return buf, r.failure(to, errs.OutcomeUnknown(err))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/internal/wait"
 	"github.com/activemsg/activemsg/xmit"
 )
@@ -53,6 +54,13 @@ func (r *Route) Guard(ctx context.Context, to int) (_ context.Context, stop func
 		return ctx, func() {}
 	}
 	return r.Handler.Endpoint.Guard(ctx)
+}
+
+// wait is Poller.Wait under Guard, for the rank in why.
+func (r *Route) wait(ctx context.Context, changed *notify.List, why wait.Reason, done func() bool) error {
+	ctx, stop := r.Guard(ctx, why.Rank)
+	defer stop()
+	return r.Router.Poller.Wait(ctx, changed, why, done)
 }
 
 // becomeFirst queues behind the pair's other waiting senders. They all leave if the

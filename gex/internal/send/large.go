@@ -68,9 +68,7 @@ func (m *Message) sendLarge(ctx context.Context, header []byte, payload gather.C
 	if err := large.startWithCredit(ctx, header, xmit.ByReader); err != nil || large.borrowed {
 		return r.NotSent(to, err)
 	}
-	ctx, stop := r.Guard(ctx, to)
-	defer stop()
-	if err := r.Router.Poller.Wait(ctx, &large.ended, wait.Reason{What: "room for a large message", Rank: to}, large.done.Load); err != nil {
+	if err := r.wait(ctx, &large.ended, wait.Reason{What: "room for a large message", Rank: to}, large.done.Load); err != nil {
 		whole := large.transfer.Cancel(err)
 		if !whole {
 			return r.NotSent(to, err)
