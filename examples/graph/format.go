@@ -144,6 +144,7 @@ func parseVertex(cell string) (uint64, error) {
 var (
 	quoted       = regexp.MustCompile(`"[^"]*"`)
 	matrixBanner = regexp.MustCompile(`(?i)^\s*%+\s*MatrixMarket\W+matrix\W+(\w+)`)
+	otherName    = regexp.MustCompile(`(?i)^(id|index|row|no\.?|edge([ _.-]?id)?|weight)$`)
 	endNames     = [2]*regexp.Regexp{
 		regexp.MustCompile(`(?i)^(source|src|from)([ _.-]?(node|vertex))?([ _.-]?id)?$|^(node|vertex|id)[ _.-]?1$|^u$`),
 		regexp.MustCompile(`(?i)^(target|dst|dest|destination|to)([ _.-]?(node|vertex))?([ _.-]?id)?$|^(node|vertex|id)[ _.-]?2$|^v$`),
@@ -228,6 +229,9 @@ func (p *preamble) take(line string, at position) *fault {
 	case p.Columns == 0 && p.stray == nil && len(filled) > 1 && !slices.ContainsFunc(filled, startsWithDigit):
 		first := slices.Index(cells, filled[0]) // an index column has no name
 		p.format = format{Separator: f.Separator, Ends: [2]int{first, first + 1}, Columns: len(cells)}
+		if i := slices.IndexFunc(filled[:2], otherName.MatchString); i >= 0 && len(filled) > 2 {
+			p.stray = &fault{at, fmt.Errorf("column %q may not hold vertices: name those that do source and target", filled[i])}
+		}
 	case p.stray == nil && p.Columns > 0 && len(filled) > 1 && !slices.ContainsFunc(filled, startsWithDigit):
 		_, err := f.parse(line)
 		p.stray = &fault{at, fmt.Errorf("%w; if the line is the header, start the titles above it with #", err)}

@@ -145,6 +145,7 @@ func TestTheFirstBadLineIsNamed(t *testing.T) {
 		"1,2\n1.2E+18,4\n":                "1:2: vertex 1.2E+18 has an exponent",
 		"1 18446744073709551616\n":        "1:1: vertex 18446744073709551616 is too large",
 		"ann,bob\nbob,cy\n":               `1:2: "bob" is not a vertex`,
+		"weight,a,b\n10,1,2\n":            `1:1: column "weight" may not hold vertices`,
 		"from to\n1 5 6\n":                "1:2: it has 3 cells and the header 2",
 		"1,2,\"a\n3,4,b\"\n":              "1:1: ",
 		"1,2\n#N/A,3\n":                   `1:2: "#N/A" is not a vertex`,

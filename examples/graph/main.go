@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/activemsg/activemsg/gex"
 )
@@ -30,9 +31,12 @@ A file is an edge list as SNAP, KONECT, Matrix Market or a spreadsheet writes it
 in UTF-8, gzipped or not. An edge is a line that starts with two whole numbers
 below 2^64, between spaces, tabs, commas or semicolons; further columns are
 ignored. Lines that start with # or % are comments, but #N/A and the like are not.
-A first row may name the columns, and if it names a source and a target, those are
-read, and titles may stand above it. Any other line is an error, as is one of more
-than 1 MiB.
+A first row may name the columns. If it names a source and a target (or from and to,
+src and dst, u and v, node1 and node2), those are read, and titles may stand above it.
+Any other line is an error, as is one of more than 1 MiB.
+
+The vertices are the distinct numbers in the edges. So a matrix's empty rows are not
+counted, and the two sides of a bipartite graph share the numbers that both use.
 `
 
 func main() { os.Exit(run(os.Args[1:])) }
@@ -99,6 +103,9 @@ func parseFlags(args []string) (root *uint64, paths []string, err error) {
 	})
 	if err = flags.Parse(args); err == nil && flags.NArg() == 0 {
 		err = errors.New("no file to read")
+	}
+	if err == nil && slices.Contains(flags.Args(), "-root") {
+		err = errors.New("put -root before the files")
 	}
 	return root, flags.Args(), err
 }
