@@ -155,7 +155,7 @@ func (c *container) Sync(ctx context.Context) error {
 }
 
 // Free is a collective that does Sync, and then ends the container on this rank, even if
-// that has failed. Later calls fail with gex.ErrInvalid. Close frees all containers.
+// that has failed. Later calls that can fail do so with gex.ErrInvalid. Close frees all containers.
 func (c *container) Free(ctx context.Context) error {
 	return c.use("Free", func() error {
 		err := c.sync(ctx)

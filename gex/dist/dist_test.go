@@ -361,3 +361,17 @@ func TestAMembersDeathEndsARunAndLetsTheContainerBeFreed(t *testing.T) {
 		}, transport, gextest.MayFail(0, 1, 2), gextest.Config(gex.Config{Logger: slog.New(slog.DiscardHandler)}))
 	})
 }
+
+func TestAnItemForARankOutsideTheTeamSaysSo(t *testing.T) {
+	gextest.Run(t, 2, func(ctx context.Context, rt *gex.Runtime) error {
+		require.NoError(t, rt.Join(ctx))
+		alone, err := rt.NewTeam([]int{rt.Rank()})
+		require.NoError(t, err)
+		l, err := dist.NewWorklist[int](ctx, alone, nil)
+		require.NoError(t, err)
+		err = l.Add(ctx, func(w *gex.Writer[int]) error { w.Add(1-rt.Rank(), 7); return nil })
+		assert.ErrorIs(t, err, gex.ErrNoHandler)
+		assert.ErrorContains(t, err, "only to the team's members")
+		return nil
+	})
+}

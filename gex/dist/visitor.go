@@ -21,7 +21,7 @@ type Visitor[K comparable, A any] struct {
 // update this container and others. An argument's type is limited as a value's is.
 //
 // If f fails or panics, the other visits go on. The error goes to the sender's next Sync,
-// and in case there is none, to the owner's next Quiesce or Close.
+// and also, since there may be none, to the owner's next Quiesce or Close.
 func NewVisitor[K comparable, V, A any](ctx context.Context, m *Map[K, V], f func(ctx context.Context, local map[K]V, key K, argument A) error) (v *Visitor[K, A], err error) {
 	arguments, fault := newValues[A]()
 	if f == nil {

@@ -67,14 +67,23 @@ func (l *Worklist[T]) enqueue(items []T, accept func(T) bool) (seen int, err err
 	return seen, nil
 }
 
-// Add calls f with a writer that queues items at members of the team.
+// Add calls f with a writer that queues items at members of the team. It names them by
+// their ranks in the job, not in the team.
 func (l *Worklist[T]) Add(ctx context.Context, f func(w *gex.Writer[T]) error) error {
 	return l.use("Add", func() error {
 		if f == nil {
 			return errNoFunction
 		}
-		return write(ctx, &l.container, l.handler, f)
+		return l.write(ctx, f)
 	})
+}
+
+func (l *Worklist[T]) write(ctx context.Context, f func(w *gex.Writer[T]) error) error {
+	err := write(ctx, &l.container, l.handler, f)
+	if errors.Is(err, gex.ErrNoHandler) && l.team.Size() < l.rt.Size() {
+		return fmt.Errorf("items go only to the team's members, named by their ranks in the job: %w", err)
+	}
+	return err
 }
 
 // Run is a collective that calls expand for each item queued here, until no member has
@@ -139,7 +148,7 @@ func (l *Worklist[T]) agree(ctx context.Context, failed error) (unfinished, more
 // expand leaves in the round the items that it has not expanded.
 func (l *Worklist[T]) expand(ctx context.Context, f func(*gex.Writer[T], T) error) error {
 	round, done := l.round, 0
-	err := write(ctx, &l.container, l.handler, func(w *gex.Writer[T]) error {
+	err := l.write(ctx, func(w *gex.Writer[T]) error {
 		for ; done < len(round) && (done%256 != 0 || w.Err() == nil); done++ {
 			if err := f(w, round[done]); err != nil {
 				return err

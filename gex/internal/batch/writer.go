@@ -155,7 +155,7 @@ func (w *Writer) usedLate() {
 	if slices.Contains(w.failed, late) {
 		return
 	}
-	err := errs.NotSent(fmt.Errorf("%w: a writer was used after its function had returned, or was not made by Write or Ask", errs.ErrInvalid))
+	err := errs.NotSent(fmt.Errorf("%w: a writer was used after its function had returned, or was not made by Write or Ask: use only the one that the function is given, until it returns", errs.ErrInvalid))
 	w.errs, w.failed = append(w.errs, err), append(w.failed, late)
 	if w.target != nil {
 		w.target.Buffers.engine.Report(fmt.Errorf("an item for %q: %w", w.target.Route.Handler.Name, err))
