@@ -19,7 +19,7 @@ type writer struct {
 	received, confirmed uint64
 	receiptDue          bool
 	receiptsOnly        bool // what the link said when a frame was last composed
-	deferred            bool // the link has put off writing the last frame until the next
+	deferred            int  // the frames that the link has put off writing until the next
 
 	copied []byte   // room for the seal, then the records that were copied
 	body   [][]byte // the batch or the raw bytes; body[0] is kept for copied
@@ -42,7 +42,7 @@ type writer struct {
 func (w *writer) holdsFrame() bool { return len(w.unsent) > 0 }
 
 // unfinished says whether some bytes of a frame have yet to leave the process.
-func (w *writer) unfinished() bool { return w.holdsFrame() || w.deferred }
+func (w *writer) unfinished() bool { return w.holdsFrame() || w.deferred > 0 }
 
 // add appends a record to the copied ones.
 func (w *writer) add(h wire.Head, body []byte) {
@@ -66,7 +66,7 @@ func (w *writer) needs(h wire.Head) { w.need = min(w.need, attention(h)) }
 // transfers larger than Env.Fragment use the lanes.
 func (o *Outbox) compose(w *writer, main bool) bool {
 	w.begin(o.checksum)
-	due := w.receiptDue || w.deferred
+	due := w.receiptDue || w.deferred > 0
 	if due || w.received > w.confirmed {
 		var body [8]byte
 		w.add(wire.NewHead(wire.Receipt, 0), wire.AppendWords(body[:0], w.received))

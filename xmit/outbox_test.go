@@ -45,13 +45,13 @@ func (s *script) Postpone()                         {}
 func (s *script) Blocked(*Outbox)                   { s.blocked++ }
 func (s *script) AwaitCredit(bool)                  {}
 
-func linked(s *script, l transport.Writer) *Outbox {
+func linked(s *script, links ...transport.Writer) *Outbox {
 	o := NewOutbox(&Env{
 		Buffers: outbuf.NewPool(4096, 8), BufferSize: 4096, BufferCount: 8,
 		ControlBuffers: outbuf.NewPool(ControlBufferSize, 1), Staging: new(bytepool.Pool),
 		Clock: cpu.NewClock(), Window: 1 << 30, Fragment: 3000, Scheduler: s,
 	}, 1)
-	o.Attach(false, l)
+	o.Attach(false, links...)
 	return o
 }
 

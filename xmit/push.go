@@ -33,8 +33,8 @@ const (
 	answerGap = 700 * time.Nanosecond
 	// Buffers that fill within fillGap of each other are filling fast.
 	fillGap = 500 * time.Microsecond
-	// While they fill within deferGap, a link may keep a few back to write them together.
-	deferGap = 40 * time.Microsecond
+	// While they fill within deferGap, a link may keep mostDeferredFills back to write them together.
+	deferGap, mostDeferredFills = 40 * time.Microsecond, 7
 	// pushRounds bounds the writes that one push makes to each link.
 	pushRounds = 4
 )
@@ -152,9 +152,9 @@ func (o *Outbox) push(rounds int, rest Mode) {
 				switch whole := o.writeUnlocked(w, i == 0 && o.mayDefer(w, rest)); {
 				case !whole:
 					full |= 1 << i
-				case w.deferred && rest != ByTimer:
-					round--
-				case i == 0 && !w.deferred:
+				case w.deferred > 0 && rest != ByTimer:
+					i-- // the round's write is still to come
+				case i == 0 && w.deferred == 0:
 					o.frames++
 				}
 			case len(w.loans) > 0:
@@ -197,7 +197,7 @@ func (o *Outbox) mayDefer(w *writer, rest Mode) bool {
 		return false
 	}
 	if rest == ByTimer {
-		return o.fillTime < deferGap
+		return o.fillTime < deferGap && w.deferred < mostDeferredFills
 	}
 	return o.active.Len()+o.unordered.Len() > 0
 }
@@ -215,7 +215,10 @@ func (o *Outbox) writeUnlocked(w *writer, mayDefer bool) bool {
 		lent, err = w.write(o.env)
 	}
 	o.mu.Lock()
-	w.deferred = deferred
+	w.deferred++
+	if !deferred {
+		w.deferred = 0
+	}
 	if lent != 0 {
 		w.lent(lent)
 	}

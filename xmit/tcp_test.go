@@ -2,6 +2,7 @@ package xmit
 
 import (
 	"bytes"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -68,4 +69,30 @@ func TestAReceiptWaitsForAFrameUnlessItIsWorthOne(t *testing.T) {
 	require.Equal(t, []int{1, 1}, []int{s.count(wire.Receipt), s.writes})
 	require.Equal(t, 1, confirm(1500))
 	require.Equal(t, 2, confirm(1600))
+}
+
+func TestDeferredFramesGiveLanesNoMoreWrites(t *testing.T) {
+	s, lane, done := &script{room: 1 << 30}, &script{room: 1 << 30}, 0
+	o := linked(s, s.resuming(t), lane)
+	for _, size := range append(slices.Repeat([]int{2500}, 50), 1<<20) {
+		source := gather.Slice(make([]byte, size))
+		o.Start(&Transfer{Source: &source, Size: size, Framer: raw{&done}}, ByInjector)
+	}
+	s.push(o)
+	require.Equal(t, pushRounds, lane.writes)
+}
+
+func TestABurstDefersOnlyAFewBuffers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &script{room: 1 << 30}
+		o := linked(s, s.resuming(t))
+		route, err := o.Open("", "", nil, 0)
+		require.NoError(t, err)
+		behind := 0
+		for sent := 1; sent < 40; sent++ {
+			require.NoError(t, route.Send(route.Head, 0, nil, make([]byte, 3000), nil, Adaptive))
+			behind = max(behind, sent-s.count(wire.Message))
+		}
+		require.InDelta(t, mostDeferredFills+1, behind, 1)
+	})
 }

@@ -13,8 +13,16 @@ import (
 // Contenders queue, and only the first of them waits for the holder.
 type Mutex struct {
 	held    Word
-	sleeper atomic.Pointer[chan struct{}] // the first contender's, to be closed
+	sleeper atomic.Pointer[sleeper] // whoever takes it out wakes it
 	queue   sync.Mutex
+}
+
+// A sleeper is the first contender. It sleeps on a lock and not on a channel, so that stack
+// dumps and testing/synctest take it for what it is.
+type sleeper struct {
+	asleep   sync.Mutex
+	starving bool // its waker tries to take the lock for it
+	holds    bool // and has done so
 }
 
 // An Unlock can miss a contender that has just announced its sleep. The contender then sees
@@ -50,31 +58,35 @@ func (m *Mutex) UnlockWithFence() {
 
 //go:noinline
 func (m *Mutex) wake() {
-	if sleeper := m.sleeper.Swap(nil); sleeper != nil {
-		close(*sleeper)
+	if s := m.sleeper.Swap(nil); s != nil {
+		s.holds = s.starving && m.TryLock()
+		s.asleep.Unlock()
 	}
 }
 
 func (m *Mutex) contend() {
 	m.queue.Lock()
 	defer m.queue.Unlock()
-	for !m.spin() {
-		woken := make(chan struct{})
-		m.sleeper.Store(&woken)
-		if m.spin() {
-			return
+	for start := time.Now(); !m.seenFree() || !m.TryLock(); {
+		s := &sleeper{starving: time.Since(start) > longestSleep}
+		s.asleep.Lock()
+		m.sleeper.Store(s)
+		if m.seenFree() {
+			m.wake()
 		}
-		select {
-		case <-woken:
-		case <-time.After(longestSleep):
+		limit := time.AfterFunc(longestSleep, m.wake)
+		s.asleep.Lock()
+		limit.Stop()
+		if s.holds {
+			return
 		}
 	}
 }
 
-// spin tries to take the lock for a fraction of a microsecond.
-func (m *Mutex) spin() bool {
+// seenFree watches the lock for a fraction of a microsecond.
+func (m *Mutex) seenFree() bool {
 	for range mutexSpins {
-		if m.held.Load() == 0 && m.TryLock() {
+		if m.held.Load() == 0 {
 			return true
 		}
 		Pause()

@@ -33,23 +33,45 @@ func TestAMutexExcludes(t *testing.T) {
 	require.Equal(t, goroutines*rounds, count)
 }
 
-func TestASleepingContenderGetsTheMutex(t *testing.T) {
-	for wait, unlock := range map[time.Duration]func(*Mutex){
-		0:            (*Mutex).Unlock,
-		longestSleep: func(m *Mutex) { m.held.Store(0) }, // as an Unlock that misses it
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			var m Mutex
-			m.Lock()
-			start, got := time.Now(), make(chan time.Time)
-			go func() {
-				m.Lock()
-				got <- time.Now()
-			}()
-			synctest.Wait()
-			require.False(t, m.TryLock())
-			unlock(&m)
-			require.Equal(t, wait, (<-got).Sub(start))
-		})
+func TestAContenderThatAnUnlockMissesGetsTheMutex(t *testing.T) {
+	var m Mutex
+	m.Lock()
+	var contender sync.WaitGroup
+	contender.Go(m.Lock)
+	for m.sleeper.Load() == nil {
+		runtime.Gosched()
 	}
+	m.held.Store(0)
+	contender.Wait()
+	require.False(t, m.TryLock())
+}
+
+func TestAStarvingContenderIsHandedTheMutex(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	var m Mutex
+	served := false
+	m.Lock()
+	go func() {
+		m.Lock()
+		served = true
+		m.Unlock()
+	}()
+	for !served {
+		time.Sleep(longestSleep / 4) // The contender runs only while the lock is held.
+		m.Unlock()
+		m.Lock()
+	}
+}
+
+func TestAMutexMayBeSharedWithASynctestBubble(t *testing.T) {
+	var m Mutex
+	m.Lock()
+	go func() {
+		for m.sleeper.Load() == nil {
+			runtime.Gosched()
+		}
+		m.Unlock()
+	}()
+	synctest.Test(t, func(*testing.T) { m.Lock() })
+	require.False(t, m.TryLock())
 }

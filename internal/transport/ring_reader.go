@@ -33,7 +33,7 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 	for looks := in.looks; n < len(p); looks = 0 {
 		at := in.at(in.pos)
 		word := (*atomic.Uint64)(at).Load()
-		if word == 0 && looks > 0 {
+		if word == 0 && looks > 0 && n == 0 {
 			in.looks, in.waited = 0, true
 			for ; word == 0 && looks > 0; looks-- {
 				word = (*atomic.Uint64)(at).Load()
