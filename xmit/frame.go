@@ -1,6 +1,8 @@
 package xmit
 
 import (
+	"time"
+
 	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/gather"
 	"github.com/activemsg/activemsg/internal/transport"
@@ -18,6 +20,7 @@ type writer struct {
 	// confirmed. With receiptDue it does so in any case, and goes even if it holds nothing else.
 	received, confirmed uint64
 	receiptDue          bool
+	receiptTag          int
 	receiptsOnly        bool // what the link said when a frame was last composed
 	deferred            int  // the frames that the link has put off writing until the next
 
@@ -36,7 +39,8 @@ type writer struct {
 	switching bool
 	recalled  bool // transfer wants its memory back when the write under way ends
 
-	loans []loan // in the order of the stream
+	loans     []loan        // in the order of the stream
+	graceEnds time.Duration // when they are copied, if that has been put off since the last began
 }
 
 func (w *writer) holdsFrame() bool { return len(w.unsent) > 0 }
@@ -69,10 +73,10 @@ func (o *Outbox) compose(w *writer, main bool) bool {
 	due := w.receiptDue || w.deferred > 0
 	if due || w.received > w.confirmed {
 		var body [8]byte
-		w.add(wire.NewHead(wire.Receipt, 0), wire.AppendWords(body[:0], w.received))
+		w.add(wire.NewHead(wire.Receipt, 0).WithTag(w.receiptTag), wire.AppendWords(body[:0], w.received))
 	}
 	bare := len(w.copied)
-	w.receiptDue, w.receiptsOnly = false, w.link.ReceiptsOnly()
+	w.receiptDue, w.receiptTag, w.receiptsOnly = false, 0, w.link.ReceiptsOnly()
 	switch {
 	case w.receiptsOnly:
 	case !main:

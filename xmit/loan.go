@@ -3,6 +3,7 @@ package xmit
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/activemsg/activemsg/internal/wire"
 	"github.com/activemsg/activemsg/outbuf"
@@ -39,6 +40,7 @@ func (w *writer) mayLend(env *Env) bool {
 
 // lent notes that the link has borrowed the frame's batch or transfer up to an offset.
 func (w *writer) lent(end uint64) {
+	w.graceEnds = 0
 	if w.buf != nil {
 		w.buf.Use()
 		w.loans = append(w.loans, loan{buf: w.buf, end: end})
@@ -76,6 +78,21 @@ func (o *Outbox) endConfirmedLoans() {
 			w.endLoans(w.link.Borrower().Discard())
 		}
 	}
+}
+
+// At the end of a burst of transfers, megabytes are unconfirmed. So the link first asks for
+// a receipt, and waits for about as long as the copy would take. On a short path that saves
+// the copy, and with it up to a tenth of the bandwidth.
+const grace, leastForGrace = time.Millisecond, 1 << 20
+
+// deservesGrace says whether the link has borrowed a burst of transfers, and no outbuf.
+func (w *writer) deservesGrace() bool {
+	return w.loans[len(w.loans)-1].end-w.loans[0].end >= leastForGrace && !w.lends(nil)
+}
+
+func (o *Outbox) beginGrace(w *writer) {
+	w.graceEnds, w.receiptDue, w.receiptTag = o.env.Clock.Now()+grace, true, wire.ReceiptWanted
+	time.AfterFunc(grace, o.Flush)
 }
 
 // copyLoansUnlocked has w's link copy all that it has borrowed. It releases mu meanwhile.

@@ -157,10 +157,14 @@ func (o *Outbox) push(rounds int, rest Mode) {
 				case i == 0 && w.deferred == 0:
 					o.frames++
 				}
-			case len(w.loans) > 0:
-				o.copyLoansUnlocked(w)
-			default:
+			case len(w.loans) == 0:
 				continue
+			case w.graceEnds == 0 && w.deservesGrace():
+				o.beginGrace(w)
+			case o.env.Clock.Now() < w.graceEnds:
+				continue
+			default:
+				o.copyLoansUnlocked(w)
 			}
 			more = true // the lock was free, so look again
 		}

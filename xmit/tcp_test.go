@@ -96,3 +96,31 @@ func TestABurstDefersOnlyAFewBuffers(t *testing.T) {
 		require.InDelta(t, mostDeferredFills+1, behind, 1)
 	})
 }
+
+func TestABurstOfTransfersWaitsBrieflyForItsReceipt(t *testing.T) {
+	for _, confirmed := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			s, done := &script{room: 1 << 30}, 0
+			stream := s.resuming(t)
+			o := linked(s, stream)
+			o.env.Fragment = leastForGrace
+			for range 2 {
+				source := gather.Slice(make([]byte, leastForGrace))
+				o.Start(&Transfer{Source: &source, Size: leastForGrace, Framer: raw{&done}}, ByInjector)
+			}
+			s.drain(o)
+			require.Zero(t, done)
+			last := wire.ReadHead(s.written[len(s.written)-16:])
+			require.Equal(t, wire.NewHead(wire.Receipt, 0).WithTag(wire.ReceiptWanted).WithLen(8), last)
+			require.True(t, o.Drained())
+			if confirmed {
+				require.True(t, stream.Confirm(uint64(len(s.written))))
+				o.Confirmed()
+			} else {
+				time.Sleep(grace)
+				synctest.Wait()
+			}
+			require.Equal(t, 2, done)
+		})
+	}
+}

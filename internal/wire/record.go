@@ -60,6 +60,9 @@ const (
 	Kinds                = 256
 )
 
+// ReceiptWanted is the bit in a Receipt's tag that asks for one in return.
+const ReceiptWanted = 1
+
 // Flags modify a record. There is room for twelve.
 type Flags uint16
 

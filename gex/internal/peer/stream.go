@@ -194,6 +194,9 @@ func (t *stream) takeReceipt(h wire.Head, received uint64) error {
 	if !t.Confirm(received) {
 		return wire.Malformed(h, "it confirms bytes that were never sent")
 	}
+	if h.Tag()&wire.ReceiptWanted != 0 {
+		t.confirm()
+	}
 	t.peer.Outbox.Confirmed()
 	return nil
 }
