@@ -87,9 +87,7 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	s := &t.slots[t.free[len(t.free)-1]]
 	t.free = t.free[:len(t.free)-1]
 	s.peer, s.open = peer, stages
-	for i := range watchers { // quicker than copying the slice, for the usual one
-		s.watchers = append(s.watchers, watchers[i])
-	}
+	s.watchers = append(s.watchers, watchers...)
 	for peer >= len(t.pending) {
 		t.pending = append(t.pending, 0)
 	}
