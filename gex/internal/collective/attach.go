@@ -20,7 +20,7 @@ const (
 
 // Attach returns the node of an engine that has not joined yet.
 func Attach(e *engine.Engine) *Node {
-	net := &network{engine: e, expected: map[uint64]*receipt{}}
+	net := &network{engine: e, expected: map[uint64]*landing{}}
 	n := NewNode(net, e.Log, e.Rank)
 	e.Peers.OnRecord(recordKind, func(from int, _ wire.Head, body []byte) error { return n.Receive(from, body) })
 	e.Peers.OnBulk(fragmentKind, net.takeFragment)
@@ -39,7 +39,7 @@ type network struct {
 
 	mu       sync.Mutex
 	tickets  uint64
-	expected map[uint64]*receipt
+	expected map[uint64]*landing
 }
 
 func (n *network) Post(to int, record []byte) { post(n.engine.Outbox(to), record) }

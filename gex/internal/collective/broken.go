@@ -50,7 +50,7 @@ func (t *Team) receiveBroken(peer int, h header) error {
 	}
 	cause := errs.Decode(body[2*n:])
 	if sets[0] != nil || sets[1] != nil {
-		cause = absence{cause, &errs.AbsentError{Late: sets[0], Silent: sets[1]}}
+		cause = errs.Reworded(errors.Join(cause, &errs.AbsentError{Late: sets[0], Silent: sets[1]}), cause.Error()) // its text names them already
 	}
 	if h.word() > 0 {
 		t.node.net.Lost(int(h.word() - 1))
@@ -61,11 +61,3 @@ func (t *Team) receiveBroken(peer int, h header) error {
 	t.fail(max(h.number(t.state().number()), 1), cause)
 	return nil
 }
-
-// absence adds an AbsentError to an error whose text already has it.
-type absence struct {
-	error
-	absent *errs.AbsentError
-}
-
-func (e absence) Unwrap() []error { return []error{e.error, e.absent} }

@@ -149,7 +149,7 @@ func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
 	var id uint64
 	set(&c, OpAllGather, 1, 0, choices, []choice{{int64(color), int64(key)}})
 	c.op, c.elem = OpSplit, nil
-	c.rest = func() error {
+	c.rest = func() error { // only the team's owner may read t.number
 		id = ID("split", t.id, t.number, uint64(color))
 		return nil
 	}

@@ -15,7 +15,7 @@
 // The goroutine that is in a collective is called the team's owner.
 //
 // Ranks are the team's unless a name or a comment says job rank. Lock order:
-// Node.mu, then Team.mu. Neither is held across a call of the Network.
+// Node.mu, then Team.mu. Neither is held across a Post, a Push or a Wait.
 package collective
 
 import (
@@ -117,6 +117,9 @@ func (n *Node) find(id uint64) *Team {
 	}
 	return nil
 }
+
+// WorldID is the id of the team that a job starts with.
+var WorldID = ID("world")
 
 // ID derives a team's id from a purpose and from numbers that its members share.
 func ID(purpose string, numbers ...uint64) uint64 {

@@ -28,7 +28,7 @@ type port struct {
 
 	// The transfers since the port was last settled.
 	pushes   []*push
-	receipts []*receipt
+	landings []*landing
 }
 
 func (p *port) Post(to int, record []byte) {
@@ -56,14 +56,14 @@ func (p *port) Settled() bool {
 		return false
 	}
 	clear(p.pushes)
-	clear(p.receipts)
-	p.pushes, p.receipts = p.pushes[:0], p.receipts[:0]
+	clear(p.landings)
+	p.pushes, p.landings = p.pushes[:0], p.landings[:0]
 	return true
 }
 
 func (p *port) Busy(peer int) bool {
 	return slices.ContainsFunc(p.pushes, func(s *push) bool { return s.to == peer && !s.finished.Load() }) ||
-		slices.ContainsFunc(p.receipts, func(r *receipt) bool { return r.from == peer && !r.finished.Load() })
+		slices.ContainsFunc(p.landings, func(r *landing) bool { return r.from == peer && !r.finished.Load() })
 }
 
 func (p *port) finish(finished *atomic.Bool) {
@@ -78,13 +78,13 @@ func (p *port) Cancel() {
 	for _, s := range p.pushes {
 		s.Cancel(context.Canceled)
 	}
-	for _, r := range p.receipts {
+	for _, r := range p.landings {
 		p.forget(r)
 		r.mu.Lock()
 		r.cancelled = true
 		r.mu.Unlock()
 	}
-	p.pushes, p.receipts = nil, nil
+	p.pushes, p.landings = nil, nil
 }
 
 // A push is the xmit.Framer of its transfer.
@@ -117,8 +117,8 @@ func (s *push) Done(_ int, err error) {
 	}
 }
 
-// A receipt is memory that a peer may fill, with fragments in any order.
-type receipt struct {
+// A landing is memory that a peer may fill, with fragments in any order.
+type landing struct {
 	port     *port
 	ticket   uint64
 	from     int
@@ -132,8 +132,8 @@ type receipt struct {
 }
 
 func (p *port) Expect(from int, dst []byte) uint64 {
-	r := &receipt{port: p, from: from, dst: dst, missing: len(dst)}
-	p.receipts = append(p.receipts, r)
+	r := &landing{port: p, from: from, dst: dst, missing: len(dst)}
+	p.landings = append(p.landings, r)
 	p.open.Inc()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -142,7 +142,7 @@ func (p *port) Expect(from int, dst []byte) uint64 {
 	return r.ticket
 }
 
-func (n *network) forget(r *receipt) {
+func (n *network) forget(r *landing) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	delete(n.expected, r.ticket)
@@ -162,11 +162,11 @@ func (n *network) takeFragment(from int, h wire.Head, body []byte, size int) (pe
 		return nil, wire.Malformed(h, "it lies outside its transfer")
 	}
 	r.begun += size
-	return &sink{receipt: r, cursor: gather.Slice(r.dst[offset:][:size]), size: size}, nil
+	return &sink{landing: r, cursor: gather.Slice(r.dst[offset:][:size]), size: size}, nil
 }
 
 type sink struct {
-	*receipt
+	*landing
 	cursor gather.Cursor
 	size   int
 }
@@ -187,7 +187,7 @@ func (s *sink) Done(err error) {
 	}
 	s.missing -= s.size
 	if s.missing == 0 {
-		s.port.forget(s.receipt)
+		s.port.forget(s.landing)
 		s.port.finish(&s.finished)
 	}
 }

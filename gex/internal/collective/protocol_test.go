@@ -42,6 +42,23 @@ func TestRecordsMayOvertake(t *testing.T) {
 	}
 }
 
+// From 513 members on, the lengths of the parts no longer fit in the opening exchange.
+func TestScatterVaryingOnALargeTeam(t *testing.T) {
+	const size, root = maxBody/8 + 1, 7
+	parts := make([][]int, size)
+	for r := range parts {
+		parts[r] = slices.Repeat([]int{r}, 1+r%3)
+	}
+	inJob(t, size, func(t *testing.T, j *mockJob) {
+		got := make([][]int, size)
+		require.NoError(t, errors.Join(j.run(func(r int, team *Team) (err error) {
+			got[r], err = ScatterVarying(t.Context(), team, parts, root)
+			return err
+		})...))
+		assert.True(t, slices.EqualFunc(parts, got, slices.Equal), "the first member got %v", got[0])
+	})
+}
+
 // A direct opening combines in the tree's order too, and explains a mismatch.
 func TestDirectOpeningAgreesWithTheTree(t *testing.T) {
 	skewed := Custom[uint64](func(left, right uint64) uint64 { return left*left + 3*right })
@@ -218,6 +235,21 @@ func TestTallyOutlivesADeadline(t *testing.T) {
 			assert.Equal(t, uint64(50), counts[0])
 			return err
 		})...))
+	})
+}
+
+// The first call ends while its question is under way, and the answer comes before the second.
+func TestASuspendedTallyStillTellsLateFromSilent(t *testing.T) {
+	inJob(t, 2, func(t *testing.T, j *mockJob) {
+		team := j.team(1)[0]
+		tally := func(timeout time.Duration) error {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			return team.Tally(ctx, OpQuiesce, nil)
+		}
+		require.ErrorIs(t, tally(time.Millisecond+time.Nanosecond), context.DeadlineExceeded)
+		time.Sleep(time.Millisecond / 2)
+		require.ErrorContains(t, tally(time.Second), "1 never arrived")
 	})
 }
 

@@ -30,9 +30,12 @@ const (
 	kindData                    // word: which transfer between the two; body: its data
 	kindReady                   // word: the same; body: the ticket to push it with, and its length
 	kindWake                    // look in the mailbox
-	kindAsk                     // has the receiver entered this collective?
-	kindAnswer                  // flag: a presence
-	kindBroken                  // see broken.go
+
+	// The kinds from here on go to a rank that may not be waiting, so they are never Quiet.
+
+	kindAsk    // has the receiver entered this collective?
+	kindAnswer // flag: a presence
+	kindBroken // see broken.go
 )
 
 // A header is a whole record, of at least headerSize bytes.

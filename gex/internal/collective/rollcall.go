@@ -188,7 +188,7 @@ func (t *Team) receiveAnswer(peer int, h header) error {
 		return corrupt("an unknown answer")
 	}
 	t.mu.Lock()
-	if w := &t.monitor; !p.running() || w.number != p.number() || h.number(w.number) != w.number {
+	if w := &t.monitor; p&(runningBit|suspendedBit) == 0 || w.number != p.number() || h.number(w.number) != w.number {
 		t.mu.Unlock()
 		return nil
 	}

@@ -73,7 +73,7 @@ func (m *mover) load(s *stage) {
 		m.counts = make([]struct{ sent, received uint64 }, m.plan.Size)
 	}
 	m.bufs = [3][]byte{schedule.Src: s.src, schedule.Dst: s.dst}
-	m.plan.Width, m.operator = max(1, s.width), s.operator
+	m.plan.Width, m.operator = s.width, s.operator
 }
 
 // unload lets go of the caller's memory and returns the first error.

@@ -23,6 +23,7 @@ func varying[T any](ctx context.Context, t *Team, c *call, op, shape Op, root in
 	learnt, n := make([]int64, t.Size()), 1
 	if shape == OpBroadcast {
 		n = t.Size()
+		copy(learnt, given) // a broadcast that is too large to piggyback sends the root's dst
 	}
 	set(c, shape, n, root, learnt, given)
 	c.op, c.elem, c.count = op, typeOf[T]{}, varies

@@ -245,6 +245,7 @@ func TestLongVectorsAndOddElements(t *testing.T) {
 		empty, err := gex.AllGatherVarying(ctx, world, make([]struct{}, rt.Rank()))
 		require.NoError(t, err)
 		require.Len(t, empty[3], 3)
-		require.NoError(t, gex.Scan(ctx, world, empty[3], empty[3], gex.OpFunc(func(a, _ struct{}) struct{} { return a })))
+		nothing := make([]struct{}, 1<<20)
+		require.NoError(t, gex.Scan(ctx, world, nothing, nothing, gex.OpFunc(func(a, _ struct{}) struct{} { return a })))
 	})
 }
