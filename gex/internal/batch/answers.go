@@ -25,6 +25,7 @@ const placeSize = int(unsafe.Sizeof(Place(nil)))
 // answers keeps a query's batches until their replies have come.
 type answers struct {
 	target  *Target
+	most    int // that may be unanswered
 	changed notify.List
 
 	mu      sync.Mutex
@@ -42,8 +43,6 @@ type question struct {
 	err    error
 }
 
-func newAnswers(t *Target) *answers { return &answers{target: t} }
-
 func (a *answers) newPlaces(n int) []Place {
 	if places, _ := a.target.Buffers.places.Get().(*[]Place); places != nil && cap(*places) >= n {
 		return (*places)[:n]
@@ -55,7 +54,7 @@ func (a *answers) newPlaces(n int) []Place {
 // which bounds both their places and the replies that the peers queue.
 func (a *answers) begin(ctx context.Context, to int, places []Place, n int) (send.Message, error) {
 	t := a.target
-	if err := a.await(ctx, 2*t.supply().most-1); err != nil {
+	if err := a.await(ctx, a.most-1); err != nil {
 		return send.Message{}, t.Route.NotSent(to, err)
 	}
 	q := &question{answers: a, to: to, places: places, n: n}

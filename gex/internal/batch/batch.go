@@ -8,6 +8,8 @@ import (
 	"math/bits"
 	"sync"
 
+	"go.uber.org/atomic"
+
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/gex/internal/send"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -21,16 +23,22 @@ const MaxItem = 512
 const (
 	smallestBuffer = 64
 	roomyBuffer    = 1 << 10
-	overhead       = wire.HeadSize + 16 // as Route.Inline, it leaves room for an id
+	overhead       = wire.HeadSize + 16 // as Route.Inline does, it leaves room for an id and a timeout
 )
 
 // Buffers is what a rank's writers share.
 type Buffers struct {
-	engine *engine.Engine
-	usual  supply
-	roomy  supply    // for items that a usual buffer cannot hold
-	states sync.Pool // of *state
-	places sync.Pool // of *[]Place
+	engine   *engine.Engine
+	supplies atomic.Pointer[supplies]
+	states   sync.Pool // of *state
+	places   sync.Pool // of *[]Place
+}
+
+// supplies are the buffers for a job of up to so many ranks.
+type supplies struct {
+	ranks int
+	usual supply
+	roomy supply // for items that a usual buffer cannot hold
 }
 
 // A supply is buffers of one size.
@@ -40,16 +48,30 @@ type supply struct {
 	most int // that one writer holds
 }
 
-// NewBuffers gives each writer a quarter of the buffer budget. In a large job it makes the
-// buffers smaller, so that there can still be one for each rank. With fewer, items for
-// the ranks in turn would be a message each.
-func NewBuffers(e *engine.Engine) *Buffers {
-	return &Buffers{engine: e, usual: newSupply(e, smallestBuffer), roomy: newSupply(e, roomyBuffer)}
+// NewBuffers returns the buffers of a rank.
+func NewBuffers(e *engine.Engine) *Buffers { return &Buffers{engine: e} }
+
+// supplyFor returns the supply for items of a size, in the job as large as it is now.
+// Writers that renew the supplies at once each get ones that serve.
+func (b *Buffers) supplyFor(itemSize int) *supply {
+	e, s := b.engine, b.supplies.Load()
+	if s == nil || s.ranks < e.Size() {
+		ranks := 1 << bits.Len(uint(e.Size()-1))
+		s = &supplies{ranks, newSupply(e, ranks, smallestBuffer), newSupply(e, ranks, roomyBuffer)}
+		b.supplies.Store(s)
+	}
+	if overhead+itemSize > s.usual.size {
+		return &s.roomy
+	}
+	return &s.usual
 }
 
-func newSupply(e *engine.Engine, least int) supply {
+// newSupply gives each writer a quarter of the buffer budget. In a large job it makes the
+// buffers smaller, so that there can still be one for each rank. With fewer, items for
+// the ranks in turn would be a message each.
+func newSupply(e *engine.Engine, ranks, least int) supply {
 	budget := max(e.Settings.BufferBudget/4, roomyBuffer)
-	s := supply{pool: e.Outbufs, size: min(max(budget>>bits.Len(uint(e.Size()-1))&^7, least), e.Settings.BufferSize)}
+	s := supply{pool: e.Outbufs, size: min(max(budget/ranks&^7, least), e.Settings.BufferSize)}
 	s.most = budget / s.size
 	if s.size < e.Settings.BufferSize {
 		s.pool = outbuf.NewPool(s.size, 2*s.most)
@@ -69,16 +91,9 @@ type Target struct {
 	Scatter func(places []Place, answers []byte)
 }
 
-func (t *Target) supply() *supply {
-	if overhead+t.ItemSize > t.Buffers.usual.size {
-		return &t.Buffers.roomy
-	}
-	return &t.Buffers.usual
-}
-
 // capacity returns how many items make a full batch.
-func (t *Target) capacity() int {
-	room := min(t.supply().size-overhead, t.Route.Inline)
+func (t *Target) capacity(s *supply) int {
+	room := min(s.size-overhead, t.Route.Inline)
 	size := t.ItemSize
 	if t.AnswerSize > 0 {
 		size = max(size, t.AnswerSize, placeSize)

@@ -93,7 +93,7 @@ func (w *Writer) Run(ctx context.Context, t *Target, watchers []completion.Watch
 			own = errors.Join(own, errs.Failed("Ask", errs.OutcomeUnknown(err)))
 		}
 	}
-	return errors.Join(own, w.Err())
+	return errors.Join(own, w.result())
 }
 
 func (w *Writer) begin(ctx context.Context, t *Target, watchers []completion.Watcher) {
@@ -102,10 +102,11 @@ func (w *Writer) begin(ctx context.Context, t *Target, watchers []completion.Wat
 	if s == nil || len(s.table) < b.engine.Size() {
 		s = &state{table: make([]Cursor, b.engine.Size())}
 	}
-	s.ctx, s.supply, s.capacity, s.start = ctx, t.supply(), t.capacity(), wire.HeadSize
+	s.ctx, s.supply, s.start = ctx, b.supplyFor(t.ItemSize), wire.HeadSize
+	s.capacity = t.capacity(s.supply)
 	s.acks = newAcks(b.engine.Completions, watchers)
 	if t.AnswerSize > 0 {
-		s.answers = newAnswers(t)
+		s.answers = &answers{target: t, most: 2 * s.supply.most}
 	}
 	if s.answers != nil || s.acks.wanted() {
 		s.start += 8
@@ -293,8 +294,18 @@ func (w *Writer) fail(to int, err error) {
 	}
 }
 
-// Err returns the first error for each of a few ranks.
+// Err is result for the program. While the writer runs it never claims ErrNotSent, since
+// the program may return it, and other items may still leave.
 func (w *Writer) Err() error {
+	err := w.result()
+	if w.state != nil && errors.Is(err, errs.ErrNotSent) {
+		return errs.WithoutFate(err)
+	}
+	return err
+}
+
+// result returns the first error for each of a few ranks.
+func (w *Writer) result() error {
 	if w.state != nil && w.answers != nil {
 		w.answers.takeErrors(w.fail)
 	}

@@ -154,6 +154,14 @@ func TestAWritersMistakeLosesNoOtherItem(t *testing.T) {
 		})
 		wantError(t, err, own, gex.ErrUnknownRank, gex.ErrOutcomeUnknown)
 		require.NotErrorIs(t, err, gex.ErrNotSent, "a retry would repeat the other items")
+		err = h.Write(ctx, func(w *gex.Writer[int64]) error {
+			w.Add(rt.Rank(), 100)
+			w.Add(2, 1)
+			return w.Err() // nothing has left yet
+		})
+		wantError(t, err, gex.ErrUnknownRank, gex.ErrOutcomeUnknown)
+		require.NotErrorIs(t, err, gex.ErrNotSent)
+		wantError(t, h.Write(ctx, func(w *gex.Writer[int64]) error { w.Add(2, 1); return w.Err() }), gex.ErrUnknownRank, gex.ErrNotSent)
 		wantError(t, h.Write(ctx, nil), gex.ErrInvalid)
 		must(t, h.Write(ctx, func(w *gex.Writer[int64]) error {
 			w.Add(0, 10)
@@ -163,7 +171,7 @@ func TestAWritersMistakeLosesNoOtherItem(t *testing.T) {
 		}))
 		wantError(t, kept.Err(), gex.ErrInvalid)
 		wantError(t, rt.Quiesce(ctx), gex.ErrInvalid)
-		assert.EqualValues(t, 22, sum.Load())
+		assert.EqualValues(t, 122, sum.Load())
 	}, silent)
 }
 

@@ -1,6 +1,7 @@
 package openjob
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,33 @@ func TestEveryRankRestarts(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The budget gives a writer one whole buffer, which suits only the job's first size.
+func TestWritersKeepBatchingInAJobThatHasGrown(t *testing.T) {
+	j := newJob(t, "unix")
+	j.config.Limits = gex.Limits{BufferSize: 16 << 10, BufferBudget: 64 << 10}
+	var first *gex.BatchHandler[int]
+	var batches atomic.Int64
+	j.setUp = func(m *member) {
+		first = cmp.Or(first, gex.HandleBatch(m.Runtime, "items", func(context.Context, int, []int) error { batches.Add(1); return nil }))
+	}
+	members := j.form(1)
+	write := func() {
+		var handled gex.Event
+		require.NoError(t, first.Write(j.ctx, func(w *gex.Writer[int]) error {
+			for i := range 100 {
+				w.Add(i%len(members), i)
+			}
+			return nil
+		}, handled.Remote()))
+		require.NoError(t, handled.Wait(j.ctx))
+		require.EqualValues(t, len(members), batches.Swap(0))
+	}
+	write()
+	members = append(members, j.join(1), j.join(2))
+	j.awaitView(members[0], sized(3))
+	write()
 }
 
 func TestAJobGrowsFromOneRank(t *testing.T) {
