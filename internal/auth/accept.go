@@ -33,14 +33,14 @@ type Acceptor struct {
 	// Hello is sent to every client, unless Answer is set.
 	Hello []byte
 	// Answer, if set, makes the hello for a client from that client's own, which
-	// has been authenticated. It must not block.
+	// has been authenticated. It may block until the context given to Serve ends: the
+	// handshake's time limit does not interrupt it.
 	Answer func(hello []byte) []byte
 	// Admit owns each authenticated connection. It runs on a goroutine of its
 	// own and may block until the context given to Serve ends.
-	Admit func(conn net.Conn, hello []byte)
-	// AdmitSession, if set, is called in place of Admit, and also learns the
-	// wire version. Only then do clients get past their greeting.
-	AdmitSession func(Session)
+	Admit func(Session)
+	// TakesClients lets those who prove the clients' secret past their greeting.
+	TakesClients bool
 	// TakeOneWay, if set, is given each hello that comes from Credentials.OneWay.
 	TakeOneWay func(hello []byte)
 	// Reject, if set, is told why a connection was dropped. Only an error that
@@ -110,7 +110,7 @@ func (a *Acceptor) authenticate(ctx context.Context, at *attempt, raw net.Conn) 
 	defer at.cancel(nil)
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	h := handshake{Credentials: a.Credentials, conn: raw, role: server, versions: spokenVersions,
-		takesClients: a.AdmitSession != nil, hello: a.Hello, answer: a.Answer, onGreeted: func() { at.greeted.Store(true) }}
+		takesClients: a.TakesClients, hello: a.Hello, answer: a.Answer, onGreeted: func() { at.greeted.Store(true) }}
 	session, err := h.run(ctx)
 	cancel()
 	a.mu.Lock()
@@ -122,10 +122,8 @@ func (a *Acceptor) authenticate(ctx context.Context, at *attempt, raw net.Conn) 
 		if a.TakeOneWay != nil {
 			a.TakeOneWay(session.Hello)
 		}
-	case err == nil && a.AdmitSession != nil:
-		a.AdmitSession(session)
 	case err == nil:
-		a.Admit(session.Conn, session.Hello)
+		a.Admit(session)
 	case !errors.Is(err, context.Canceled):
 		a.dropped.Inc()
 		if a.Reject != nil {

@@ -124,7 +124,8 @@ func (l *exhausted) Accept() (net.Conn, error) {
 func TestStrangersDoNotKeepRanksOut(t *testing.T) {
 	l := listen(t)
 	admitted := make(chan string, 1)
-	a := &Acceptor{Credentials: plain, Admit: func(conn net.Conn, hello []byte) {
+	a := &Acceptor{Credentials: plain, Admit: func(s Session) {
+		conn, hello := s.Conn, s.Hello
 		conn.Close()
 		admitted <- string(hello)
 	}}

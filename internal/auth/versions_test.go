@@ -116,9 +116,9 @@ func TestAcceptorAnswersAndBothEndsLearnTheVersion(t *testing.T) {
 	l := listen(t)
 	admitted := make(chan Session, 1)
 	a := &Acceptor{
-		Credentials:  plain,
-		Answer:       func(hello []byte) []byte { return append([]byte("to "), hello...) },
-		AdmitSession: func(s Session) { admitted <- s },
+		Credentials: plain,
+		Answer:      func(hello []byte) []byte { return append([]byte("to "), hello...) },
+		Admit:       func(s Session) { admitted <- s },
 	}
 	var wg sync.WaitGroup
 	t.Cleanup(wg.Wait)

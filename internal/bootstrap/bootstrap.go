@@ -92,10 +92,18 @@ type Directory struct {
 	Heartbeat time.Duration
 }
 
+// The values of Job.Launcher that decide something.
+const (
+	Gexrun     = "gexrun"
+	bySlurm    = "Slurm"
+	byConfig   = "config"
+	noLauncher = "none"
+)
+
 // Job is this process's place in a job. Join and Leave must not overlap.
 type Job struct {
 	Rank, Size int
-	Launcher   string // for people to read; "none" without one
+	Launcher   string // for people to read, and one of the constants above or another text
 
 	// Open says that processes may join later. Rank may then be Size or more. If AnyRank is
 	// set, the job is to choose one, and Rank is 0; if that process has no size either, Size is 0.
@@ -248,7 +256,7 @@ func (r *round) acceptor(admit func(net.Conn, []byte)) *auth.Acceptor {
 		Credentials: r.site.Credentials,
 		Hello:       r.site.Job[:],
 		Log:         r.log,
-		Admit:       admit,
+		Admit:       func(s auth.Session) { admit(s.Conn, s.Hello) },
 		Reject:      func(net.Addr, error) { r.dropped.Inc() },
 	}
 }

@@ -48,7 +48,7 @@ func detect(o Options, env environment) (*Job, error) {
 	if j.listening, err = readListening(o, env); err != nil {
 		return nil, err
 	}
-	if j.Size == 1 && (!j.Open || j.Launcher == "none" || cmp.Or(o.Addr, env("GEX_ADDR")) == "") && j.Rank == 0 && !j.AnyRank {
+	if j.Size == 1 && (!j.Open || j.Launcher == noLauncher || o.addr(env) == "") && j.Rank == 0 && !j.AnyRank {
 		return j, nil
 	}
 	if len(o.Secret) == 0 {
@@ -64,7 +64,7 @@ func detect(o Options, env environment) (*Job, error) {
 		return j, nil
 	}
 	if err := j.findAddr(o, j.withoutOuterAddr(env)); err != nil {
-		if o.Size == 0 && cmp.Or(o.Addr, env("GEX_ADDR")) == "" {
+		if o.Size == 0 && o.addr(env) == "" {
 			err = fmt.Errorf("%w; or %s", err, toRunAlone(env))
 		}
 		return nil, err
@@ -75,15 +75,15 @@ func detect(o Options, env environment) (*Job, error) {
 	return j, nil
 }
 
+// addr returns the job's address as it was given, or "".
+func (o Options) addr(env environment) string { return cmp.Or(o.Addr, env("GEX_ADDR")) }
+
 func (j *Job) findAddr(o Options, env environment) error {
-	name := "Config.Addr"
-	j.addr = o.Addr
-	if j.addr == "" {
-		name, j.addr = "GEX_ADDR", strings.TrimSpace(env("GEX_ADDR"))
-	}
+	name, addr := env.setting("Config.Addr", o.Addr, "GEX_ADDR")
+	j.addr = addr
 	if j.addr == "" {
 		hint := ""
-		if j.Launcher == "Slurm" {
+		if j.Launcher == bySlurm {
 			hint = ", or use srun --mpi=pmi2, which needs no settings"
 		}
 		return badSetting(fmt.Sprintf("rank %d of %d (%s) does not know where to meet: set GEX_ADDR or Config.Addr to rank 0's host and a free port%s",

@@ -267,7 +267,8 @@ func TestRankZeroFallsSilent(t *testing.T) {
 	require.NoError(t, err)
 	j := newJob(t, o, 1)
 	j.grace = time.Millisecond
-	silent := auth.Acceptor{Credentials: j.credentials, Hello: make([]byte, 16), Admit: func(conn net.Conn, _ []byte) {
+	silent := auth.Acceptor{Credentials: j.credentials, Hello: make([]byte, 16), Admit: func(s auth.Session) {
+		conn := s.Conn
 		defer conn.Close()
 		_, err := readMessage(conn, maxUpward)
 		assert.NoError(t, err)

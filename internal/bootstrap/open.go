@@ -1,21 +1,15 @@
 package bootstrap
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
-	"github.com/activemsg/activemsg/internal/auth"
 	"github.com/activemsg/activemsg/internal/directory"
-	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/reach"
 )
 
@@ -50,7 +44,7 @@ func (j *Job) checkOpenPlace(rankName, sizeName string) error {
 func (j *Job) becomeClient(o Options, env environment) error {
 	j.Client, j.Open, j.Rank, j.Size, j.Launcher = true, false, 1, 2, "a client"
 	j.credentials.IsClient, j.credentials.Secret = true, nil
-	if cmp.Or(o.Addr, env("GEX_ADDR")) == "" {
+	if o.addr(env) == "" {
 		return badSetting("a client does not know where its job is: set Config.Addr or GEX_ADDR to the addresses of one or more members")
 	}
 	if err := j.findOtherSecrets(o, env); err != nil {
@@ -116,62 +110,4 @@ func (r *round) bindAtAddr(ctx context.Context) (reach.Binding, error) {
 		ip = addr.Addr().Unmap()
 	}
 	return r.bind(ctx, scopeOf(r.members[:1]), []netip.Addr{ip})
-}
-
-// SiteOf returns the site of a process that has reached a member of a job over conn.
-func (j *Job) SiteOf(ctx context.Context, job [16]byte, conn net.Conn) (_ Site, err error) {
-	r := j.newRound(nil)
-	r.site.Job, r.site.Proven = job, ipOf(conn.RemoteAddr())
-	r.site.Binding, err = r.bind(ctx, scopeOf(j.members[:1]), []netip.Addr{ipOf(conn.LocalAddr())})
-	return r.site, err
-}
-
-// FindMember dials all the addresses of an open job at once, and returns the first result of
-// greet, which owns each connection. Its error is auth.Final if a job has refused this process.
-func FindMember[T io.Closer](ctx context.Context, j *Job, greet func(context.Context, auth.Credentials, net.Conn) (T, error)) (member T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	var (
-		dials sync.WaitGroup
-		first sync.Once
-		found bool
-	)
-	answers := make(reach.Answers, len(j.members))
-	for i, addr := range j.members {
-		dials.Go(func() {
-			raw, err := new(net.Dialer).DialContext(ctx, network(addr), addr)
-			var greeted T
-			if err == nil {
-				greeted, err = greet(ctx, j.credentials, raw)
-			}
-			answers[i] = reach.Answer{Target: addr, Err: err}
-			if err != nil {
-				return
-			}
-			kept := false
-			first.Do(func() { member, found, kept = greeted, true, true })
-			cancel()
-			if !kept {
-				greeted.Close()
-			}
-		})
-	}
-	dials.Wait()
-	if found {
-		return member, nil
-	}
-	for _, a := range answers {
-		if auth.Final(a.Err) && !errors.Is(a.Err, auth.ErrStranger) {
-			return member, fmt.Errorf("cannot join the job at %s: %w", a.Target, a.Err)
-		}
-	}
-	for _, a := range answers {
-		if errors.Is(a.Err, errs.ErrBusy) {
-			return member, fmt.Errorf("the member at %s has no room: %w", a.Target, a.Err)
-		}
-	}
-	if network(j.addr) == "unix" {
-		answers = reach.Answers{{Target: j.addr, Err: answers[0].Err}}
-	}
-	return member, fmt.Errorf("no member of a running job answers (%s); if one is running, Addr (GEX_ADDR) must list its GEX_LISTEN address", answers.Error())
 }

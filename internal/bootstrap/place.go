@@ -1,7 +1,6 @@
 package bootstrap
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -15,15 +14,18 @@ func (j *Job) findPlace(o Options, env environment) error {
 		j.Rank, j.Size, j.Launcher, j.carrier = o.Custom.Rank(), o.Custom.Size(), "custom", o.Custom
 		return j.checkPlace("the bootstrap's Rank", "the bootstrap's Size")
 	case o.Size != 0 || o.Rank != 0:
-		j.Rank, j.Size, j.Launcher = o.Rank, o.Size, "config"
+		j.Rank, j.Size, j.Launcher = o.Rank, o.Size, byConfig
 		return j.checkPlace("Config.Rank", "Config.Size")
 	}
-	j.Size, j.Launcher = 1, "none"
+	j.Size, j.Launcher = 1, noLauncher
 	if size, _ := env.number("GEX_SIZE", ""); size == 1 && env("GEX_RANK") == "" {
+		if j.Open && o.addr(env) != "" {
+			j.log.Warn("gex: running as a job of one rank, since GEX_SIZE is 1 and there is no GEX_RANK; unset GEX_SIZE to join the open job at GEX_ADDR")
+		}
 		return nil
 	}
 	inSight := launchersInSight(env)
-	if len(inSight) == 0 && j.Open && cmp.Or(o.Addr, env("GEX_ADDR")) != "" {
+	if len(inSight) == 0 && j.Open && o.addr(env) != "" {
 		return j.takeAnyRank(env)
 	}
 	if len(inSight) == 0 {
@@ -49,7 +51,7 @@ func (j *Job) findPlace(o Options, env environment) error {
 	if j.Size == 1 && overruled != nil {
 		j.log.Warn("gex: running as a job of one rank, since GEX_RANK overrules " + overruled.describe(env) + "; unset GEX_RANK and GEX_SIZE to join that job")
 	}
-	j.claim.place = l.values(env) + cmp.Or(o.Addr, env("GEX_ADDR"))
+	j.claim.place = l.values(env) + o.addr(env)
 	return j.yieldTo(inner.heirs[1:], l, env)
 }
 
@@ -64,7 +66,7 @@ func checkAlone(o Options, env environment) error {
 	if size := env("GEX_SIZE"); size != "" {
 		return badSetting(fmt.Sprintf("GEX_SIZE is %q, but neither GEX_RANK nor a launcher gives this process a rank: set GEX_RANK, or %s", size, toRunAlone(env)))
 	}
-	if cmp.Or(o.Addr, env("GEX_ADDR")) != "" {
+	if o.addr(env) != "" {
 		return badSetting("the job has an address but this process has no rank: set GEX_RANK and GEX_SIZE, or Config.Rank and Config.Size, or " + toRunAlone(env))
 	}
 	return nil
@@ -109,7 +111,7 @@ func (j *Job) adopt(l *launcher, env environment) (err error) {
 		}
 	}
 	switch {
-	case j.Launcher == "gexrun":
+	case j.Launcher == Gexrun:
 		j.gexrun = notice.NewSender(env(notice.Variable))
 	case l == pmiLauncher:
 		j.pmi = &pmi{rank: j.Rank, size: j.Size}
@@ -130,7 +132,7 @@ func (j *Job) yieldTo(ancestors []int, l *launcher, env environment) error {
 		return badSetting(fmt.Sprintf("this process has inherited the variables of %s from process %d, which is that rank: start it with a launcher of its own, or %s",
 			l.describe(env), pid, toRunAlone(env)))
 	}
-	j.Launcher, j.gexrun, j.pmi, j.carrier = "none", notice.Sender{}, nil, nil
+	j.Launcher, j.gexrun, j.pmi, j.carrier = noLauncher, notice.Sender{}, nil, nil
 	return nil
 }
 
@@ -150,7 +152,7 @@ func (j *Job) checkPlace(rankName, sizeName string) error {
 // withoutOuterAddr hides the address of a gexrun that is not this job's launcher.
 // Each of its ranks may start a job, and those must not meet in one place.
 func (j *Job) withoutOuterAddr(env environment) environment {
-	nested := j.Launcher != "gexrun" && j.Launcher != "config" && env(notice.Variable) != ""
+	nested := j.Launcher != Gexrun && j.Launcher != byConfig && env(notice.Variable) != ""
 	return func(name string) string {
 		if nested && name == "GEX_ADDR" && strings.HasPrefix(env(name), "@") {
 			return ""

@@ -79,6 +79,13 @@ func TestLaunchersThatCannotBeOrdered(t *testing.T) {
 	}
 }
 
+func TestASizeOfOneWarnsAProcessThatMeantToJoin(t *testing.T) {
+	var log strings.Builder
+	_, err := detect(Options{Open: true, Log: slog.New(slog.NewTextHandler(&log, nil))}, envOf("GEX_SIZE=1"+meeting))
+	require.NoError(t, err)
+	assert.Contains(t, log.String(), "unset GEX_SIZE to join")
+}
+
 func TestRefusalNamesTheLaunchersAndARemedy(t *testing.T) {
 	for env, want := range map[string]string{
 		inOpenMPI + inTorchrun:             `both Open MPI \(OMPI_COMM_WORLD_RANK=3 .*\) and torchrun \(RANK=2 WORLD_SIZE=3\).*unset`,

@@ -95,6 +95,8 @@ func (r *round) startWorker(ctx context.Context) (*Directory, error) {
 		return verdict.outcome(r.Size)
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("the worker has not called Join, and is killed: %w", ctx.Err())
+	case errors.Is(err, errs.ErrCorrupt):
+		return nil, &errs.PeerError{Rank: 1, Err: fmt.Errorf("meeting the worker: %w", err)}
 	}
 	status := cmp.Or(r.EndWorker(ctx, exitTime), errors.New("exit status 0"))
 	return nil, &errs.PeerError{Rank: 1, Err: fmt.Errorf("the worker ended before it joined: %w", status)}

@@ -30,15 +30,8 @@ func (t *Table[T]) Set(rank int, v *T) {
 	t.placeLocked(rank).Store(v)
 }
 
-// Ensure returns a rank's value. If it has none, one caller's create makes it.
-func (t *Table[T]) Ensure(rank int, create func() *T) *T {
-	if v := t.Get(rank); v != nil {
-		return v
-	}
-	return t.Renew(rank, func(*T) bool { return true }, create)
-}
-
-// Renew is Ensure that also replaces a value which is no longer current. It always takes the lock.
+// Renew returns a rank's value. If it has none, or current rejects it, one caller's create
+// makes a new one. It always takes the lock.
 func (t *Table[T]) Renew(rank int, current func(*T) bool, create func() *T) *T {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -12,12 +12,12 @@ func TestGrowingLosesNoValueAndMakesNoneTwice(t *testing.T) {
 	const ranks = 1000
 	var table Table[int]
 	assert.Nil(t, table.Get(0))
-	made := 0 // Ensure runs one create at a time
+	made := 0 // Renew runs one create at a time
 	var all sync.WaitGroup
 	for range 4 {
 		all.Go(func() {
 			for rank := range ranks {
-				assert.Equal(t, rank, *table.Ensure(rank, func() *int { made++; return &rank }))
+				assert.Equal(t, rank, *table.Renew(rank, func(*int) bool { return true }, func() *int { made++; return &rank }))
 			}
 		})
 	}

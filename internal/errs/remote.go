@@ -51,7 +51,7 @@ func decode(b []byte, causes []error) error {
 	if len(b) < 4 {
 		return cutShort(b)
 	}
-	return &decoded{string(b[4:]), append(causes, chosen(travelling[:], uint64(binary.LittleEndian.Uint32(b)))...)}
+	return &reworded{string(b[4:]), append(causes, chosen(travelling[:], uint64(binary.LittleEndian.Uint32(b)))...)}
 }
 
 func cutShort(b []byte) error { return fmt.Errorf("%w: an error of %d bytes", ErrCorrupt, len(b)) }
@@ -75,11 +75,3 @@ func chosen(causes []error, set uint64) (in []error) {
 	}
 	return in
 }
-
-type decoded struct {
-	text   string
-	causes []error
-}
-
-func (e *decoded) Error() string   { return e.text }
-func (e *decoded) Unwrap() []error { return e.causes }

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -177,4 +178,55 @@ func (h *history) stranded() *Failure {
 	}
 	f.what += fmt.Sprintf(" without joining the job, while %s waited in Join", errs.Ranks(waiting))
 	return f
+}
+
+// replace gives a rank whose process has failed a new record, and returns the old one.
+func (h *history) replace(rank int, status syscall.WaitStatus) *record {
+	old := h.ranks[rank]
+	old.exited, old.status = true, status
+	h.ranks[rank] = record{predecessor: cmp.Or(old.predecessor, &old)}
+	return &old
+}
+
+// restore undoes replace, up to the exit, whose status it returns.
+func (h *history) restore(rank int, remark string) syscall.WaitStatus {
+	r := &h.ranks[rank]
+	*r = *r.predecessor
+	r.exited, r.remark = false, remark
+	return r.status
+}
+
+// miss records that a restarted rank has come too late. Its failure stands, but does not cut
+// short what the other ranks do after they have closed.
+func (h *history) miss(rank int) {
+	h.restore(rank, "too late to rejoin the job")
+	h.ranks[rank].exited = true
+	h.alive--
+	if h.missed < 0 {
+		h.missed = rank
+	}
+}
+
+// over says whether the job has gone: no rank but the given one is a member, and one
+// has left or ended for good, so that it cannot form anew.
+func (h *history) over(except int) bool {
+	ended := false
+	for rank := range h.ranks {
+		r := &h.ranks[rank]
+		if rank != except && r.member() {
+			return false
+		}
+		ended = ended || r.left || r.exited
+	}
+	return h.formed && ended
+}
+
+// forgive forgets the troubles that a rank's return to an open job has made good, so that
+// they are not blamed for a later failure.
+func (h *history) forgive(rank int) {
+	for i := range h.ranks {
+		if r := &h.ranks[i]; i == rank || !r.aborted() && r.trouble.Peer == rank {
+			r.troubled = 0
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/activemsg/activemsg/internal/auth"
+	"github.com/activemsg/activemsg/internal/errs"
 )
 
 // answer returns the listener's hello. It is sent even to a dialler that admit
@@ -99,14 +100,14 @@ func (m *Mesh) identify(h hello) (*dialState, error) {
 	entry := m.config.Directory.Get(h.from.rank)
 	switch {
 	case h.from.incarnation <= m.config.AppliedAt && (entry == nil || entry.Incarnation == 0):
-		return nil, ErrRefused // It had gone before this process came.
+		return nil, errs.ErrExpelled // It had gone before this process came.
 	case entry == nil || entry.Incarnation < h.from.incarnation:
 		return nil, fmt.Errorf("%w: rank %d has not heard of %v", errTooEarly, m.config.Rank, h.from)
 	case entry.Incarnation > h.from.incarnation:
 		m.misdirected.Inc()
-		return nil, ErrRefused
+		return nil, errs.ErrExpelled
 	case entry.Down() != nil:
-		return nil, ErrRefused
+		return nil, errs.ErrExpelled
 	}
 	return m.stateOfEntry(entry), nil
 }
@@ -122,7 +123,7 @@ func (m *Mesh) route(d *dialState, in introduction) (func(), error) {
 		return func() {
 			m.offer(d, in)
 			if r.lane == 0 {
-				m.spawn(func() { m.visit(d) })
+				m.spawn(func() { m.dialBack(d) })
 			}
 		}, m.openTCP(d, in)
 	case r.purpose == forCheck:

@@ -8,7 +8,7 @@ import (
 )
 
 // Check asks after rank, even one that is down. It returns nil if rank answers,
-// ErrGone or a Refusal if it may have exited or closed, and ErrRefused if it has marked this rank
+// ErrGone or a Refusal if it may have exited or closed, and errs.ErrExpelled if it has marked this rank
 // down. While rank is silent, Check waits.
 func (m *Mesh) Check(ctx context.Context, rank int) error {
 	d, err := m.stateOf(rank)

@@ -62,13 +62,14 @@ func (m *Mesh) dialOnce(ctx context.Context, d *dialState, r request) (in introd
 func final(err error) bool {
 	_, refusal := errors.AsType[*Refusal](err)
 	return refusal || auth.Final(err) || errors.Is(err, errRemote) || errors.Is(err, errs.ErrCorrupt) || errors.Is(err, errSurplus) ||
-		errors.Is(err, ErrGone) || errors.Is(err, ErrRefused) || errors.Is(err, ErrNotLocal)
+		errors.Is(err, ErrGone) || errors.Is(err, errs.ErrExpelled) || errors.Is(err, ErrNotLocal)
 }
 
-// short reports whether err is this process's own lack of descriptors or memory.
+// short reports whether err is this process's own lack of descriptors or memory, or its user's
+// limit on descriptors in flight.
 func short(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
-	return errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM || errno == syscall.ENOBUFS
+	return errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM || errno == syscall.ENOBUFS || errno == syscall.ETOOMANYREFS
 }
 
 // dialAddress dials a, which is d's. It prefers the Unix socket, unless the request or the

@@ -23,7 +23,7 @@ type dialState struct {
 	linked chan struct{}
 
 	dialled        atomic.Bool // One of the two ranks has started to connect.
-	visiting       atomic.Bool
+	diallingBack   atomic.Bool
 	unanswered     atomic.Bool // See Mesh.Unanswered.
 	handOverWorked atomic.Bool
 	lastHeartbeat  atomic.Uint64 // It is the number of the latest that came out of band.
@@ -120,9 +120,9 @@ func (m *Mesh) failLocked(d *dialState, err error) {
 
 // publishLocked completes c and gives it to OnLink, which is the last step of a
 // set-up. The caller holds d.setUpMu.
-func (m *Mesh) publishLocked(d *dialState, c Connection, agreed agreement) {
+func (m *Mesh) publishLocked(d *dialState, c Connection, agreed Settings) {
 	c.Replaces = d.transport != ""
-	c.Checksum, c.Features = agreed.wantsChecksum(c.Transport), agreed.features
+	c.Checksum = agreed.wantsChecksum(c.Transport)
 	d.transport = c.Transport
 	d.dialled.Store(true)
 	m.config.Log.Debug("connected", "peer", d.entry.Rank, "transport", c.Transport, "why", c.Why)

@@ -84,22 +84,22 @@ func (h *handOver) step(name string, do func() error) {
 
 func (h *handOver) offer() (denied, err error) {
 	var memory, ours, theirs *os.File
-	defer func() { closeFiles(memory, ours, theirs) }()
+	defer func() { transport.CloseFiles(memory, ours, theirs) }()
 	h.step("create", func() (err error) {
 		memory, err = transport.NewRingFile(h.ringSize)
 		if err == nil {
-			ours, theirs, err = SocketPair()
+			ours, theirs, err = transport.SocketPair()
 		}
 		return err
 	})
 	h.build(memory, ours, true)
-	h.step("send", func() error { return sendFiles(h.conn, memory, theirs) })
+	h.step("send", func() error { return transport.SendFiles(h.conn, memory, theirs) })
 	if h.failed != nil {
-		if err := sendFiles(h.conn); err != nil {
+		if err := transport.SendFiles(h.conn); err != nil {
 			return nil, err
 		}
 	}
-	closeFiles(memory, ours, theirs) // They are not held while the other rank is slow.
+	transport.CloseFiles(memory, ours, theirs) // They are not held while the other rank is slow.
 	if err := sendNote(h.conn, h.failed); err != nil {
 		return nil, err
 	}
@@ -108,9 +108,9 @@ func (h *handOver) offer() (denied, err error) {
 }
 
 func (h *handOver) take() (denied, err error) {
-	files, lost := receiveFiles(h.conn, 2)
-	defer closeFiles(files...)
-	if lost != nil && !errors.Is(lost, errFilesLost) {
+	files, lost := transport.ReceiveFiles(h.conn, 2)
+	defer transport.CloseFiles(files...)
+	if lost != nil && !errors.Is(lost, transport.ErrFilesLost) {
 		return nil, lost
 	}
 	h.failed, err = readNote(h.conn)

@@ -21,7 +21,7 @@ const (
 	forProbe                  // It finds out whether shared memory works.
 	forCheck                  // It finds out whether the listener is alive.
 	forService                // It is handed to a function given to Serve.
-	forJoin                   // A process asks a member of an open job to admit it.
+	forJoin                   // A process that is not a member asks to join, or to be a client.
 )
 
 func (p purpose) known() bool { return p <= forJoin }
@@ -32,7 +32,8 @@ type request struct {
 	// lane numbers the extra TCP connections from 1. It is 0 on all others.
 	lane    int
 	service string
-	// position is the sender's in the stream that a TCP connection is to carry.
+	// position is the sender's in the stream that a TCP connection is to carry. In a
+	// heartbeat that is sent out of band, Attempt is the heartbeat's number.
 	position resume.Position
 	// tcp rules the Unix socket out. It is not sent.
 	tcp bool

@@ -92,7 +92,7 @@ func TestRefusedHelloHarmsNobody(t *testing.T) {
 		"unknown purpose":     {func(h *hello) { h.purpose = 200 }, errRemote, "does not know purpose 200"},
 		"without a rank":      {func(h *hello) { h.purpose, h.from.rank = 200, -1 }, errRemote, "does not know purpose 200"},
 		"offset":              {func(h *hello) { h.position.Received = 8 }, errRemote, "cannot resume a stream at offset 8"},
-		"from an earlier one": {func(h *hello) { h.from.incarnation-- }, ErrRefused, ""},
+		"from an earlier one": {func(h *hello) { h.from.incarnation-- }, errs.ErrExpelled, ""},
 		"from a later one":    {func(h *hello) { h.from.incarnation++ }, errTooEarly, "has not heard of rank 1 (incarnation 2)"},
 		"to an earlier one":   {func(h *hello) { h.to.incarnation-- }, errRemote, "to rank 0 (incarnation 0)"},
 		"to a later one":      {func(h *hello) { h.to.incarnation++ }, errRemote, "to rank 0 (incarnation 2)"},
@@ -144,7 +144,7 @@ func TestDiallerChecksTheAnswer(t *testing.T) {
 }
 
 func TestNotes(t *testing.T) {
-	for _, kind := range []error{nil, ErrRefused, errSurplus, errs.ErrMismatch, errTooEarly, errRemote} {
+	for _, kind := range []error{nil, errs.ErrExpelled, errSurplus, errs.ErrMismatch, errTooEarly, errRemote} {
 		var b bytes.Buffer
 		require.NoError(t, sendNote(&b, kind))
 		outcome, err := readNote(&b)
@@ -177,7 +177,7 @@ func TestRefusedResumeHarmsNobody(t *testing.T) {
 	require.Equal(t, resume.Position{Attempt: 1}, <-listener.offers)
 
 	assert.ErrorIs(t, resumeWith("guess", func(*hello) {}), errs.ErrAuth)
-	assert.ErrorIs(t, resumeWith("secret", func(h *hello) { h.from.incarnation-- }), ErrRefused)
+	assert.ErrorIs(t, resumeWith("secret", func(h *hello) { h.from.incarnation-- }), errs.ErrExpelled)
 	assert.ErrorIs(t, resumeWith("secret", func(h *hello) { h.from.incarnation++ }), errTooEarly)
 	assert.ErrorContains(t, resumeWith("secret", func(h *hello) { h.position.Received++ }), "never sent")
 	assert.ErrorContains(t, resumeWith("secret", func(h *hello) { h.purpose, h.lane = forLane, 3 }), "never sent")

@@ -103,7 +103,7 @@ func (m *Mesh) isLower(d *dialState) bool { return m.config.Rank < d.entry.Rank 
 
 // establish makes a Unix socket the pair's first link, or sets rings up over it. It
 // returns false if conn broke before it could settle anything.
-func (m *Mesh) establish(d *dialState, conn *net.UnixConn, agreed agreement) bool {
+func (m *Mesh) establish(d *dialState, conn *net.UnixConn, agreed Settings) bool {
 	err := m.arbitrateAndLock(d, conn, func() bool { return d.transport == "" })
 	if err != nil {
 		conn.Close()
@@ -132,7 +132,7 @@ func (m *Mesh) establish(d *dialState, conn *net.UnixConn, agreed agreement) boo
 }
 
 // setUpLocal returns a Connection with no Link if conn itself is to be used.
-func (m *Mesh) setUpLocal(d *dialState, conn *net.UnixConn, agreed agreement) (Connection, error) {
+func (m *Mesh) setUpLocal(d *dialState, conn *net.UnixConn, agreed Settings) (Connection, error) {
 	if agreed.Transport == Unix {
 		return Connection{Transport: Unix, Why: "the transport is set to unix"}, m.acknowledge(d, conn)
 	}

@@ -104,7 +104,7 @@ func (m *Mesh) isLocal(ctx context.Context, d *dialState) bool {
 }
 
 // probe does a hand-over only to see whether it works.
-func (m *Mesh) probe(ctx context.Context, d *dialState, conn *net.UnixConn, agreed agreement, creator bool) error {
+func (m *Mesh) probe(ctx context.Context, d *dialState, conn *net.UnixConn, agreed Settings, creator bool) error {
 	defer conn.Close()
 	link, err := m.requireHandOver(ctx, d, conn, agreed.RingSize, creator)
 	if err == nil {

@@ -12,13 +12,11 @@ package mesh
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -35,9 +33,6 @@ import (
 var (
 	// ErrGone says that a process no longer listens at its address.
 	ErrGone = errors.New("its process has exited")
-	// ErrRefused says that the other rank's directory has this process as down,
-	// or has a later incarnation of this rank.
-	ErrRefused = errs.ErrExpelled
 	// ErrNotLocal says that a rank's Unix socket cannot be reached.
 	ErrNotLocal = errors.New("it has exited, or is on another host or in another network namespace")
 )
@@ -54,7 +49,7 @@ type Config struct {
 	Proven netip.Addr
 	// Directory must have an entry for Rank by the time of Listen. Once another
 	// rank's entry is down, dialling it stops without OnFail, and its own dials
-	// fail with ErrRefused. A callback that is under way may still arrive.
+	// fail with errs.ErrExpelled. A callback that is under way may still arrive.
 	Directory *directory.Directory
 	Settings  Settings
 	Log       *slog.Logger
@@ -63,8 +58,8 @@ type Config struct {
 	// and fails it by returning an error. It is for tests.
 	Fault func(step string) error
 
-	// OnLink owns the connection. The callbacks for one rank run one at a time,
-	// and only after Start. They may call Connect and MarkDown, but not Close.
+	// OnLink owns the connection. It and OnFail run one at a time for a rank, and the other
+	// callbacks may overlap them. All come only after Start. They may call Connect and MarkDown, but not Close.
 	OnLink func(rank int, c Connection)
 	// OnFail says that rank cannot be linked, and should mark it down before it
 	// returns. The mesh does not remember a failure, so until then either
@@ -80,7 +75,7 @@ type Config struct {
 	// join, and runs on a goroutine that Close waits for.
 	OnApplicant func(net.Conn)
 	// Entrances are abstract Unix names at which such processes look for a member. This
-	// one listens at the first that is free.
+	// one listens at the first that is free, or else at the first to become so.
 	Entrances []string
 	// AppliedAt is set if this process is such an applicant, to the number of a view that does
 	// not have it. Rank then counts only from Assume on.
@@ -111,8 +106,6 @@ type Connection struct {
 	Replaces bool
 	// Checksum is set if either rank wants checksums on this transport.
 	Checksum bool
-	// Features has the feature bits that both ranks offer.
-	Features uint64
 }
 
 // Close closes the link, if there is one.
@@ -173,7 +166,7 @@ func Listen(config Config) (*Mesh, error) {
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.acceptor.Credentials = config.Credentials
 	m.acceptor.Answer = m.answer
-	m.acceptor.AdmitSession = m.admit
+	m.acceptor.Admit, m.acceptor.TakesClients = m.admit, true
 	m.acceptor.TakeOneWay = m.takeHeartbeat
 	m.acceptor.Log = config.Log
 	m.acceptor.Reject = func(from net.Addr, err error) {
@@ -181,6 +174,9 @@ func Listen(config Config) (*Mesh, error) {
 	}
 	for _, l := range listeners {
 		m.running.Go(func() { m.acceptor.Serve(m.ctx, l) })
+	}
+	if len(config.Entrances) > 0 && !m.takeEntrance() {
+		m.running.Go(m.awaitEntrance)
 	}
 	return m, nil
 }
@@ -203,53 +199,6 @@ func (c *Config) check() error {
 		return errors.New("transport shm needs Linux; use auto")
 	}
 	return c.Settings.check()
-}
-
-// listen opens every listener that may be of use. Only those that the job is
-// sure to need have to work.
-func (m *Mesh) listen() ([]net.Listener, error) {
-	if m.config.Pipe != nil {
-		rand.Read(m.self.socket[:])
-		return []net.Listener{m.config.Pipe}, nil
-	}
-	var listeners []net.Listener
-	var unixErr, tcpErr error
-	want := m.config.Settings.Transport
-	if linux || want == Unix {
-		var name socketName
-		rand.Read(name[:])
-		var l net.Listener
-		l, unixErr = net.Listen("unix", name.path())
-		if unixErr == nil {
-			listeners, m.self.socket = append(listeners, l), name
-		}
-	}
-	// A process that joins comes to a member's own port, whatever the transport of links.
-	entrance := m.config.OnApplicant != nil && m.config.Binding.Ports != reach.Ports{}
-	if !m.withoutTCP() || entrance {
-		var l *reach.Listener
-		l, tcpErr = m.config.Binding.Listen(noKeepAlive)
-		if tcpErr == nil && m.withoutTCP() {
-			listeners = append(listeners, l)
-		} else if tcpErr == nil {
-			listeners, m.self.tcp = append(listeners, l), l.Local
-			if !slices.Equal(l.Advertised, m.self.targets()) {
-				m.self.advertised = l.Advertised
-			}
-		}
-	}
-	if len(listeners) == 0 || tcpErr != nil && (want == TCP || !m.config.Binding.Private()) {
-		for _, l := range listeners {
-			l.Close()
-		}
-		return nil, fmt.Errorf("listening for transport %s: %w", want, errors.Join(unixErr, tcpErr))
-	}
-	for _, name := range m.config.Entrances {
-		if l, err := net.Listen("unix", name); err == nil {
-			return append(listeners, l), nil
-		}
-	}
-	return listeners, nil
 }
 
 // Address returns what the other ranks need to reach this one.

@@ -3,6 +3,7 @@ package mesh
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +25,7 @@ import (
 	"github.com/activemsg/activemsg/internal/directory"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/resume"
+	"github.com/activemsg/activemsg/internal/transport"
 )
 
 func TestMain(m *testing.M) {
@@ -319,10 +321,10 @@ func TestFailures(t *testing.T) {
 		ranks := startAll(t, 2, nil)
 		ranks[1].entry(0).MarkDown(errors.New("declared dead"))
 		assert.NoError(t, ranks[1].Check(t.Context(), 0))
-		assert.ErrorIs(t, ranks[0].Check(t.Context(), 1), ErrRefused)
+		assert.ErrorIs(t, ranks[0].Check(t.Context(), 1), errs.ErrExpelled)
 		ranks[1].Connect(0)
 		ranks[0].Connect(1)
-		assert.ErrorIs(t, ranks[0].next(t).err, ErrRefused)
+		assert.ErrorIs(t, ranks[0].next(t).err, errs.ErrExpelled)
 	})
 	t.Run("marked down while dialling", func(t *testing.T) {
 		ranks := listenAll(t, 2, nil)
@@ -370,7 +372,7 @@ func TestServicePassesFiles(t *testing.T) {
 	ranks := startAll(t, 2, func(c *Config) { c.Settings.Transport = TCP })
 	ranks[1].Serve("echo", func(from int, c *net.UnixConn) {
 		defer c.Close()
-		if f, err := ReceiveFile(c); assert.NoError(t, err) {
+		if f, err := transport.ReceiveFile(c); assert.NoError(t, err) {
 			fmt.Fprint(f, "from ", from)
 			f.Close()
 		}
@@ -384,7 +386,7 @@ func TestServicePassesFiles(t *testing.T) {
 	r, w, err := os.Pipe()
 	require.NoError(t, err)
 	defer r.Close()
-	require.NoError(t, SendFile(c, w))
+	require.NoError(t, transport.SendFiles(c, w))
 	w.Close()
 	got, _ := io.ReadAll(r)
 	assert.Equal(t, "from 0", string(got))
@@ -403,16 +405,16 @@ func TestFileLimitLosesOnlyTheDescriptor(t *testing.T) {
 	file, err := os.Open(os.DevNull)
 	require.NoError(t, err)
 	defer file.Close()
-	require.NoError(t, errors.Join(SendFile(from, file), SendFile(from, file)))
+	require.NoError(t, errors.Join(transport.SendFiles(from, file), transport.SendFiles(from, file)))
 
 	var limit unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
-	_, lost := ReceiveFile(to)
+	_, lost := transport.ReceiveFile(to)
 	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
-	require.ErrorIs(t, lost, errFilesLost)
+	require.ErrorIs(t, lost, transport.ErrFilesLost)
 
-	received, err := ReceiveFile(to)
+	received, err := transport.ReceiveFile(to)
 	require.NoError(t, err)
 	defer received.Close()
 	flags, err := unix.FcntlInt(received.Fd(), unix.F_GETFD, 0)
@@ -432,4 +434,14 @@ func FuzzParsers(f *testing.F) {
 			assert.LessOrEqual(t, len(outcome.Error()), maxNoteText)
 		}
 	})
+}
+
+func TestAMemberTakesAnEntranceThatHasBecomeFree(t *testing.T) {
+	name := "@gex-test-" + rand.Text()
+	ranks := listenAll(t, 2, func(c *Config) { c.Entrances, c.Settings.Heartbeat = []string{name}, 100*time.Millisecond })
+	ranks[0].Close()
+	require.Eventually(t, func() bool {
+		c, err := net.Dial("unix", name)
+		return err == nil && c.Close() == nil
+	}, time.Minute, time.Millisecond)
 }

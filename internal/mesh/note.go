@@ -50,7 +50,7 @@ func sendNote(conn io.Writer, outcome error) error {
 	switch {
 	case outcome == nil:
 		code = noteOK
-	case errors.Is(outcome, ErrRefused):
+	case errors.Is(outcome, errs.ErrExpelled):
 		code = noteRefused
 	case errors.Is(outcome, errSurplus):
 		code = noteSurplus
@@ -88,7 +88,7 @@ func readNote(conn io.Reader) (outcome, err error) {
 	case noteOK:
 		return nil, nil
 	case noteRefused:
-		return ErrRefused, nil
+		return errs.ErrExpelled, nil
 	case noteSurplus:
 		return errSurplus, nil
 	case noteMismatch:

@@ -35,8 +35,8 @@ const minRingSize = 4 << 10
 // "auto" wants checksums only on TCP without TLS. Both are "auto" if empty.
 // Lanes counts the TCP connections of a pair, the first one included.
 //
-// A pair takes the smaller Lanes and RingSize and the longer Heartbeat, and has
-// checksums if either rank wants them. The other settings must be equal.
+// A pair takes the smaller Lanes and RingSize, and has checksums if either rank wants them.
+// Only a client reads the Heartbeat of another. The other settings must be equal.
 type Settings struct {
 	Transport, Checksum                             string
 	Lanes, RingSize, Window, BufferSize, MaxPayload int
@@ -73,16 +73,10 @@ type featureSet struct {
 	Offered, Required uint64
 }
 
-// An agreement is what holds for one pair of ranks.
-type agreement struct {
-	Settings
-	features uint64
-}
-
-// agree works out a pair's agreement from its two hellos, or returns an error
+// agree works out a pair's settings from its two hellos, or returns an error
 // that matches errs.ErrMismatch. Their order changes only the text of the
 // error, so both ranks come to the same result.
-func agree(mine, theirs hello) (agreement, error) {
+func agree(mine, theirs hello) (Settings, error) {
 	a, b := mine.settings, theirs.settings
 	features := mine.features.Offered & theirs.features.Offered
 	ranks := [2]int{mine.from.rank, theirs.from.rank}
@@ -95,17 +89,16 @@ func agree(mine, theirs hello) (agreement, error) {
 		requireEqual("Limits.MaxPayload", ranks, a.MaxPayload, b.MaxPayload),
 	)
 	if err != nil {
-		return agreement{}, err
+		return Settings{}, err
 	}
 	agreed := a
 	agreed.Lanes = min(a.Lanes, b.Lanes)
 	agreed.RingSize = min(a.RingSize, b.RingSize)
-	agreed.Heartbeat = max(a.Heartbeat, b.Heartbeat)
 	agreed.Checksum = strongerChecksum(a.Checksum, b.Checksum)
 	if err := agreed.check(); err != nil {
-		return agreement{}, fmt.Errorf("%w: ranks %d and %d would have %w", errs.ErrMismatch, ranks[0], ranks[1], err)
+		return Settings{}, fmt.Errorf("%w: ranks %d and %d would have %w", errs.ErrMismatch, ranks[0], ranks[1], err)
 	}
-	return agreement{agreed, features}, nil
+	return agreed, nil
 }
 
 // strongerChecksum returns the choice that wants checksums in more places. A

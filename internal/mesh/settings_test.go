@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -19,14 +18,12 @@ func twoHellos() (a, b hello) {
 
 func TestAgreeIsTheSameOnBothRanks(t *testing.T) {
 	a, b := twoHellos()
-	a.settings.Lanes, b.settings.RingSize, b.settings.Heartbeat = 4, 1<<20, time.Minute
+	a.settings.Lanes, b.settings.RingSize = 4, 1<<20
 	a.features, b.features = featureSet{Offered: 0b011, Required: 0b010}, featureSet{Offered: 0b110}
-	want := agreement{testSettings, 0b010}
-	want.Heartbeat = time.Minute
 	for _, hellos := range [][2]hello{{a, b}, {b, a}} {
 		got, err := agree(hellos[0], hellos[1])
 		require.NoError(t, err)
-		assert.Equal(t, want, got)
+		assert.Equal(t, testSettings, got)
 	}
 }
 
@@ -83,7 +80,6 @@ func TestRanksWithDifferentSettingsLink(t *testing.T) {
 					assert.Equal(t, transport, e.Transport)
 					assert.Equal(t, wantStreams, e.Streams)
 					assert.Equal(t, transport == TCP, e.Checksum)
-					assert.Equal(t, uint64(0b010), e.Features)
 				}
 			})
 		}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/resume"
 	"github.com/activemsg/activemsg/internal/transport"
 )
@@ -25,7 +26,7 @@ type Streams interface {
 type introduction struct {
 	net.Conn
 	mine, theirs hello
-	agreed       agreement
+	agreed       Settings
 	dialled      bool
 }
 
@@ -101,7 +102,7 @@ func (m *Mesh) openTCP(d *dialState, in introduction) error {
 		}
 		m.publishLocked(d, c, in.agreed)
 	}
-	err := ErrRefused
+	err := errs.ErrExpelled
 	m.callBack(d.entry, func() { err = m.config.Streams.CheckOffset(d.entry.Rank, lane, at.Received) })
 	return err
 }

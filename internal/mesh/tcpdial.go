@@ -87,18 +87,18 @@ func (m *Mesh) loopsBack(a address, conn net.Conn) bool {
 		slices.ContainsFunc(m.ownIPs(), func(own reach.InterfaceIP) bool { return own.IP == ip })
 }
 
-// visit dials a rank on another host that has dialled this one, so that a later refusal at the
+// dialBack dials a rank on another host that has dialled this one, so that a later refusal at the
 // address that answers shows that it has exited. A rank with several addresses may have dialled
-// because the last one has failed, so it is visited each time.
-func (m *Mesh) visit(d *dialState) {
+// because the last one has failed, so it is dialled back each time.
+func (m *Mesh) dialBack(d *dialState) {
 	a, err := addressOf(d.entry)
 	if err != nil || m.sharesNetwork(a) {
 		return
 	}
-	if dialer := m.dialerOf(d, a); dialer.Reached() && dialer.Fixed() || d.visiting.Swap(true) {
+	if dialer := m.dialerOf(d, a); dialer.Reached() && dialer.Fixed() || d.diallingBack.Swap(true) {
 		return
 	}
-	defer d.visiting.Store(false)
+	defer d.diallingBack.Store(false)
 	ctx, cancel := context.WithTimeout(d.ctx, m.heartbeat.Load())
 	defer cancel()
 	_ = m.Check(ctx, d.entry.Rank) // Only what the dialler remembers matters.

@@ -17,7 +17,7 @@ func (m *Mesh) Upgrade(ctx context.Context, rank int) error {
 	if err != nil {
 		return err
 	}
-	if t := m.config.Settings.Transport; t != Auto && t != Shm {
+	if t := m.config.Settings.Transport; !AllowsRings(t) {
 		return fmt.Errorf("%w: the transport is set to %s; shared memory needs auto or shm", errs.ErrConfig, t)
 	}
 	m.Connect(rank)
@@ -62,7 +62,7 @@ func (d *dialState) onShm() bool {
 	return d.transport == Shm
 }
 
-func (m *Mesh) upgrade(d *dialState, conn *net.UnixConn, agreed agreement) error {
+func (m *Mesh) upgrade(d *dialState, conn *net.UnixConn, agreed Settings) error {
 	defer conn.Close()
 	err := m.arbitrateAndLock(d, conn, func() bool { return d.transport != "" && d.transport != Shm })
 	if err != nil {

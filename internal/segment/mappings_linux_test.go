@@ -123,8 +123,8 @@ func TestFreeDuringAccesses(t *testing.T) {
 			done.Go(func() {
 				started.Done()
 				for range 2000 {
-					if seg.TryPin(s.Ref(), Write) {
-						seg.At(s.Ref())[i]++
+					if mem, err := seg.Pin(s.Ref(), Write); err == nil {
+						mem[i]++
 						seg.Unpin()
 					}
 				}

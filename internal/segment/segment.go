@@ -93,8 +93,8 @@ func (s *Segment) Share() (*os.File, error) {
 func (s *Segment) Pin(r Ref, access Access) ([]byte, error) {
 	switch {
 	case r.Key != s.whole.Key:
-	case s.TryPin(r, access):
-		return s.At(r), nil
+	case s.tryPin(r, access):
+		return s.data[r.Off : r.Off+r.Len : r.Off+r.Len], nil
 	case s.Retired():
 	case r.Tag&tagBadSlice != 0 || !fits(r.Off, r.Len, s.whole.Len):
 		return nil, r.fault()
@@ -104,8 +104,8 @@ func (s *Segment) Pin(r Ref, access Access) ([]byte, error) {
 	return nil, r.Stale()
 }
 
-// TryPin is Pin for a Ref with the right key, without the reason for a refusal.
-func (s *Segment) TryPin(r Ref, access Access) bool {
+// tryPin is Pin for a Ref with the right key, without the reason for a refusal.
+func (s *Segment) tryPin(r Ref, access Access) bool {
 	if !s.allows(r, access) {
 		return false
 	}
@@ -123,9 +123,6 @@ func (s *Segment) allows(r Ref, access Access) bool {
 
 // View says that the program will keep a slice of a pinned segment.
 func (s *Segment) View() { s.viewed.Store(true) }
-
-// At returns the bytes of a Ref that is pinned.
-func (s *Segment) At(r Ref) []byte { return s.data[r.Off : r.Off+r.Len : r.Off+r.Len] }
 
 // Unpin ends one access.
 func (s *Segment) Unpin() {

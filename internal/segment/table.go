@@ -38,7 +38,8 @@ func NewTable(rank int, room *host.Mappings, faults Faults) *Table {
 	return &Table{rank: int32(rank), room: room, faults: faults, exposed: map[exposure]*Segment{}}
 }
 
-// SetRank is for a process that has got its rank in Join, and so has no segment yet.
+// SetRank sets the rank that Join has settled. It writes only if that differs: such a
+// process has no segment yet, while any other may be reading the field now.
 func (t *Table) SetRank(rank int) {
 	if t.rank != int32(rank) {
 		t.rank = int32(rank)

@@ -81,7 +81,7 @@ type Wait struct {
 
 // Work is code of the program that the runtime is running.
 type Work struct {
-	What string `json:"what"` // `handler "put"`, "a callback"
+	What string `json:"what"` // `handler "put"`, "a completion callback"
 	// Goroutines is set for work that may wait. The rest must return promptly, and
 	// has been seen not to For so long.
 	Goroutines int           `json:"goroutines,omitzero"`

@@ -37,7 +37,7 @@ func securePair(t *testing.T, a, b net.Conn) [2]Link {
 	credentials := auth.Credentials{Secret: []byte("a secret for this test"), TLS: true}
 	l, admitted := single{conns: make(chan net.Conn, 1), closed: ctx.Done()}, make(chan net.Conn, 1)
 	l.conns <- b
-	acceptor := auth.Acceptor{Credentials: credentials, Admit: func(c net.Conn, _ []byte) { admitted <- c }}
+	acceptor := auth.Acceptor{Credentials: credentials, Admit: func(s auth.Session) { admitted <- s.Conn }}
 	go acceptor.Serve(ctx, l)
 	client, _, err := credentials.Client(ctx, a, nil)
 	require.NoError(t, err)

@@ -9,7 +9,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/transport"
 )
 
 // A Pipe is one end of the socket that a worker inherits. After the two processes have met on it,
@@ -47,12 +47,12 @@ func unixConn(f *os.File) (*net.UnixConn, error) {
 
 // Dial implements mesh.Pipe.
 func (p *Pipe) Dial() (net.Conn, error) {
-	ours, theirs, err := mesh.SocketPair()
+	ours, theirs, err := transport.SocketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
-	if err := mesh.SendFile(p.UnixConn, theirs); err != nil {
+	if err := transport.SendFiles(p.UnixConn, theirs); err != nil {
 		ours.Close()
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (p *Pipe) Dial() (net.Conn, error) {
 // Accept implements net.Listener.
 func (p *Pipe) Accept() (net.Conn, error) {
 	<-p.met
-	f, err := mesh.ReceiveFile(p.UnixConn)
+	f, err := transport.ReceiveFile(p.UnixConn)
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		err = net.ErrClosed
 	}

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/activemsg/activemsg/internal/mesh"
+	"github.com/activemsg/activemsg/internal/transport"
 )
 
 // Variable has the socket's descriptor and inode. By the inode, a worker's own children know
@@ -35,7 +35,7 @@ type Process struct {
 
 // Start starts cmd, and returns the parent's end of its pipe.
 func Start(cmd *exec.Cmd) (*Process, *Pipe, error) {
-	ours, theirs, err := mesh.SocketPair()
+	ours, theirs, err := transport.SocketPair()
 	if err != nil {
 		return nil, nil, err
 	}

@@ -184,7 +184,7 @@ func (d *driver) Check(rank int, limit time.Duration, done func(Finding)) {
 		switch err := d.engine.Mesh.Check(ctx, rank); {
 		case err == nil:
 			finding = Alive
-		case errors.Is(err, mesh.ErrRefused):
+		case errors.Is(err, errs.ErrExpelled):
 			finding = Hostile
 		case errors.Is(err, mesh.ErrGone):
 			finding = Gone

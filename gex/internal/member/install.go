@@ -23,7 +23,7 @@ func (m *Machine) install() {
 		m.forget(rank)
 	}
 	next := v.view.Apply(c)
-	m.enter(next, next.Members[len(next.Members)-len(c.Joined):])
+	m.beginStep(next, next.Members[len(next.Members)-len(c.Joined):])
 	v.wishes.Regroup = v.wishes.Regroup && !c.Regroup
 	// A member that took part in this step has outlived the accusers that it drops.
 	m.expelled = m.expelled && slices.ContainsFunc(next.Members, func(member directory.Member) bool { return m.fates[member.Rank] == Accuser })
@@ -33,9 +33,9 @@ func (m *Machine) install() {
 	}
 }
 
-// enter begins the step that follows a view. Nothing is known against its new members, and the
+// beginStep begins the step that follows a view. Nothing is known against its new members, and the
 // ranks that it has skipped are down.
-func (m *Machine) enter(view directory.View, joined []directory.Member) {
+func (m *Machine) beginStep(view directory.View, joined []directory.Member) {
 	v := m.open
 	for ; m.size < view.Size; m.size++ {
 		m.fates[m.size] = Rejected

@@ -55,8 +55,8 @@ func (m *Machine) holding() bool {
 	return left > 0
 }
 
-// hasMajority says whether the living members are a majority. Verdicts are final, so if that
-// lasts, this rank is lost.
+// hasMajority says whether the living members are a majority of the voters. Verdicts are final,
+// so if they are not for lossDelay, or this rank has withdrawn, it ends this rank's part in the job.
 func (m *Machine) hasMajority() bool {
 	v := m.open
 	var voters []int

@@ -56,12 +56,12 @@ func (l *Layer) sponsor(conn net.Conn) {
 			entry := e.Directory.Get(a.Rank)
 			helpers.Go(func() {
 				if a.Rank == e.Rank || e.Mesh.Check(waiting, a.Rank) == nil && entry.Down() == nil && entry.Leaving() == nil && !l.hasAdmitted(a) {
-					refuse(fmt.Errorf("%w: rank %d is taken by a living member: stop that one first, or give this process another GEX_RANK, or none", errs.ErrConfig, a.Rank))
+					refuse(fmt.Errorf("%w: rank %d is taken by a living member: stop that one first, or give this process another GEX_RANK, or unset GEX_RANK and GEX_SIZE", errs.ErrConfig, a.Rank))
 				}
 			})
 		}
 	}
-	if ctx.Err() == nil {
+	if e.Context.Err() == nil && ctx.Err() == nil {
 		_ = to.Encode(engine.Verdict{Refusal: errs.Append(nil, context.Cause(waiting))})
 	}
 }
@@ -71,8 +71,12 @@ func (l *Layer) hasAdmitted(a directory.Applicant) bool {
 	return admitted
 }
 
+func malformed(a directory.Applicant) bool {
+	return a.Rank < directory.AnyRank || a.Rank >= directory.MaxOpenRanks || len(a.Address) > bootstrap.MaxAddress
+}
+
 func checkApplicant(a directory.Applicant, view directory.View) error {
-	if a.Rank < directory.AnyRank || a.Rank >= directory.MaxOpenRanks || len(a.Address) > bootstrap.MaxAddress {
+	if malformed(a) {
 		return fmt.Errorf("%w: it asks for rank %d, with an address of %d bytes", errs.ErrCorrupt, a.Rank, len(a.Address))
 	}
 	free := directory.MaxOpenRanks - view.Founders

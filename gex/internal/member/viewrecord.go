@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/directory"
 	"github.com/activemsg/activemsg/internal/errs"
 )
@@ -117,7 +116,5 @@ func (m *Machine) checkChange(c directory.Change) error {
 }
 
 func admissible(applicants []directory.Applicant) bool {
-	return len(applicants) <= maxJoined && !slices.ContainsFunc(applicants, func(a directory.Applicant) bool {
-		return a.Rank < directory.AnyRank || a.Rank >= directory.MaxOpenRanks || len(a.Address) > bootstrap.MaxAddress
-	})
+	return len(applicants) <= maxJoined && !slices.ContainsFunc(applicants, malformed)
 }

@@ -61,7 +61,7 @@ type Observer interface {
 func (m *Machine) Open(view directory.View, observer Observer) {
 	m.open = &views{observer: observer, incarnations: map[int]uint64{}, finished: map[int]bool{}}
 	m.size = 0
-	m.enter(view, view.Members)
+	m.beginStep(view, view.Members)
 	m.incarnation = m.incarnationOf(m.rank)
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
 	"github.com/activemsg/activemsg/internal/resume"
 	"github.com/activemsg/activemsg/internal/transport"
@@ -150,7 +151,7 @@ func (t *stream) dialEnded(err error) {
 	case t.stopped, t.number != 0 || !t.Uses(nil) && !t.dialler.Silent():
 	case refusal && !p.toldBye.Load():
 		p.set.Refused(p.Rank, err)
-	case refusal, errors.Is(err, mesh.ErrGone), errors.Is(err, mesh.ErrRefused):
+	case refusal, errors.Is(err, mesh.ErrGone), errors.Is(err, errs.ErrExpelled):
 		p.Fail(err)
 	}
 	t.act(t.dialler.DialEnded())

@@ -15,6 +15,7 @@ import (
 	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/directory"
+	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/mesh"
 	"github.com/activemsg/activemsg/internal/notify"
 	"github.com/activemsg/activemsg/internal/resume"
@@ -187,7 +188,7 @@ func (r *simRank) redial(to, lane int, mine resume.Position, done func(error)) {
 		theirs := listener.Position(from, lane)
 		step(func() error {
 			if listener.peer().Down() != nil {
-				return mesh.ErrRefused
+				return errs.ErrExpelled
 			}
 			if err := listener.CheckOffset(from, lane, mine.Received); err != nil {
 				return err

@@ -10,7 +10,7 @@ import (
 
 // A caller that gives up leaves something behind until the peer reads again: an op
 // that awaits its answer, or a cancelled transfer in the outbox. Neither takes credit,
-// so these bound them for each peer. Only the calls already under way can pass them.
+// so these bound them for each peer. Only the calls already under way can exceed them.
 const (
 	maxAbandonedBytes = 2 << 20 // each op counts as opOverhead and its requests
 	maxCancelled      = 1 << 10 // in each of an outbox's queues
@@ -62,7 +62,7 @@ func (o *op) awaitQueue(ctx context.Context, way *xmit.Route) error {
 	return o.awaitAnswers(ctx)
 }
 
-// awaitTurn is whichever of the two suits t.
+// awaitTurn is awaitQueue for a put that needs a transfer, and otherwise awaitAnswers.
 func (o *op) awaitTurn(ctx context.Context, t *Transfer) error {
 	if t.Access == segment.Write && !t.isInline() {
 		return o.awaitQueue(ctx, nil)

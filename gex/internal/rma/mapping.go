@@ -4,12 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
-	"net"
-	"os"
-	"slices"
 
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/host"
@@ -18,28 +14,22 @@ import (
 	"github.com/activemsg/activemsg/internal/wire"
 )
 
-// service hands out segments' descriptors. The peer writes a Ref. The owner
-// writes granted, the whole segment's Ref and its file; or denied and an error.
-const (
-	service = "segment"
-	granted = 0
-	denied  = 1
-)
-
-// The steps of the hand-over, between those of package segment.
-const (
-	stepAsk     segment.Step = "ask for the peer's segment"
-	stepOffer   segment.Step = "offer the segment"
-	stepReceive segment.Step = "receive the peer's segment"
-)
-
 // maxAttempts bounds what is remembered of a peer's segments that are not mapped.
 const maxAttempts = 1024
 
 // Map maps r's segment now, bringing up the rings first if they had failed.
 func (m *Memory) Map(ctx context.Context, r segment.Ref) error {
+	s, _, err := m.pinMapped(ctx, r, segment.Read)
+	if err == nil {
+		s.Unpin()
+	}
+	return err
+}
+
+// pinMapped maps r's segment if need be, and pins it.
+func (m *Memory) pinMapped(ctx context.Context, r segment.Ref, access segment.Access) (*segment.Segment, []byte, error) {
 	if err := m.checkBlocking(ctx, r, segment.Read); err != nil {
-		return err
+		return nil, nil, err
 	}
 	rank := int(r.Rank)
 	if !m.owns(r) && m.remote(rank).mapped.Find(r) == nil {
@@ -50,23 +40,20 @@ func (m *Memory) Map(ctx context.Context, r segment.Ref) error {
 		switch down := m.e.Down(rank); {
 		case err == nil:
 		case down != nil:
-			return down
+			return nil, nil, down
 		case ctx.Err() != nil:
-			return ctx.Err()
+			return nil, nil, ctx.Err()
 		case errors.Is(err, errs.ErrStaleReference):
-			return err
+			return nil, nil, err
 		default:
-			return fmt.Errorf("%w, so rank %d serves the accesses: %w", errs.ErrNotMapped, rank, err)
+			return nil, nil, fmt.Errorf("%w, so rank %d serves the accesses: %w", errs.ErrNotMapped, rank, err)
 		}
 	}
-	s, _, err := m.direct(r, segment.Read)
+	s, mem, err := m.direct(r, access)
 	if s == nil && err == nil {
-		return r.Stale()
+		err = r.Stale()
 	}
-	if err == nil {
-		s.Unpin()
-	}
-	return err
+	return s, mem, err
 }
 
 // View maps r's segment, and returns r's bytes for the program to keep.
@@ -74,13 +61,7 @@ func (m *Memory) View(ctx context.Context, r segment.Ref) ([]byte, error) {
 	if r.ReadOnly() && !m.owns(r) {
 		return nil, fmt.Errorf("%w, and a slice would allow stores: use Get", r.Unwritable())
 	}
-	if err := m.Map(ctx, r); err != nil {
-		return nil, err
-	}
-	s, mem, err := m.direct(r, segment.Write)
-	if s == nil && err == nil {
-		err = r.Stale()
-	}
+	s, mem, err := m.pinMapped(ctx, r, segment.Write)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +123,7 @@ func (p *remote) forgetFailuresLocked() {
 // retry lets failed mappings be tried again, and tries rings again with the
 // peers on this host that fell back on their socket.
 func (m *Memory) retry() {
-	for rank := range m.e.Size() {
+	for rank := range m.e.Peers.All() {
 		p := m.remote(rank)
 		p.mu.Lock()
 		p.forgetFailuresLocked()
@@ -185,98 +166,6 @@ func (m *Memory) attach(ctx context.Context, r segment.Ref) error {
 		m.noteUnmapped("gex: a peer's segment is not mapped, so its owner serves the accesses", err, slog.Int("peer", int(r.Rank)))
 	}
 	return err
-}
-
-// checkRoom finds a shortage before the owner is troubled, and before a dial that
-// would wait for descriptors.
-func (m *Memory) checkRoom() error {
-	if err := m.room.Take(); err != nil {
-		return err
-	}
-	m.room.Give()
-	return host.CanReceive()
-}
-
-func (m *Memory) fetch(ctx context.Context, r segment.Ref) (whole segment.Ref, file *os.File, err error) {
-	if err := m.checkRoom(); err != nil {
-		return whole, nil, err
-	}
-	faults := segment.Faults(m.fault)
-	var c *net.UnixConn
-	err = faults.Do(stepAsk, func() (err error) {
-		c, err = m.e.Mesh.Open(ctx, int(r.Rank), service)
-		return err
-	})
-	if err != nil {
-		return whole, nil, err
-	}
-	defer c.Close()
-	defer context.AfterFunc(ctx, func() { c.Close() })()
-	err = faults.Do(stepReceive, func() error {
-		whole, err = askFor(c, r)
-		if err == nil {
-			file, err = mesh.ReceiveFile(c)
-		}
-		return err
-	})
-	return whole, file, err
-}
-
-func askFor(c io.ReadWriter, r segment.Ref) (segment.Ref, error) {
-	if _, err := c.Write(r.Append(nil)); err != nil {
-		return r, err
-	}
-	var answer [1 + segment.RefSize]byte
-	if _, err := io.ReadFull(c, answer[:1]); err != nil {
-		return r, err
-	}
-	if answer[0] != granted {
-		cause, _ := io.ReadAll(io.LimitReader(c, wire.MaxControl)) // Decode refuses a truncated error
-		return r, errs.Decode(cause)
-	}
-	if _, err := io.ReadFull(c, answer[1:]); err != nil {
-		return r, err
-	}
-	whole := refAt(answer[1:], 0)
-	if whole.Key != r.Key || whole.Slot() != r.Slot() {
-		return r, fmt.Errorf("%w: the owner offered another segment", errs.ErrCorrupt)
-	}
-	return whole, nil
-}
-
-// serveFetch is the owner's side of fetch. Its errors are the peer's to report.
-func (m *Memory) serveFetch(rank int, c *net.UnixConn) {
-	defer c.Close()
-	var request [segment.RefSize]byte
-	if _, err := io.ReadFull(c, request[:]); err != nil {
-		return
-	}
-	s, file, err := m.share(segment.DecodeRef(request))
-	if err != nil {
-		_, _ = c.Write(errs.Append([]byte{denied}, fmt.Errorf("rank %d: %w", m.e.Rank, err)))
-		return
-	}
-	defer file.Close()
-	m.mu.Lock()
-	if !s.Retired() && !slices.Contains(m.mappers[s], rank) { // if it is, the peer will see that it is not live
-		m.mappers[s] = append(m.mappers[s], rank)
-	}
-	m.mu.Unlock()
-	if _, err := c.Write(s.Ref().Append([]byte{granted})); err == nil {
-		_ = mesh.SendFile(c, file)
-	}
-}
-
-func (m *Memory) share(r segment.Ref) (s *segment.Segment, file *os.File, err error) {
-	s = m.table.Find(r)
-	if s == nil || !m.owns(r) {
-		return nil, nil, r.Stale()
-	}
-	err = segment.Faults(m.fault).Do(stepOffer, func() (err error) {
-		file, err = s.Share()
-		return err
-	})
-	return s, file, err
 }
 
 func (m *Memory) takeFreed(from int, _ wire.Head, body []byte) error {

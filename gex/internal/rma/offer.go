@@ -7,7 +7,14 @@ import (
 	"github.com/activemsg/activemsg/internal/segment"
 )
 
-// Offer encodes the result of an Alloc, for the other members of a collective one.
+// The first byte of an offer.
+const (
+	granted = iota // the whole segment's Ref follows
+	denied         // an error follows
+)
+
+// Offer encodes a segment, or why there is none: for the other members of a collective
+// Alloc, or for a peer that wants to map it.
 func Offer(s *segment.Segment, err error) []byte {
 	if err != nil {
 		return errs.Append([]byte{denied}, err)

@@ -92,7 +92,7 @@ func (m *Memory) recordFuncs() map[wire.Kind]peer.RecordFunc {
 		kindPut:     inline(requestSize, m.beginPut),
 		kindPutCut:  sized(2*8, m.cutPut),
 		kindGet:     m.serveGet,
-		kindGetStop: sized(8, m.stopGet),
+		kindGetStop: sized(8, m.takeGetStop),
 		kindData:    inline(dataSize, m.beginData),
 		kindAtomic:  sized(5*8+segment.RefSize, m.serveAtomic),
 		kindPull:    sized(8+2*segment.RefSize, m.servePull),

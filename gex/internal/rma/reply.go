@@ -103,7 +103,7 @@ func (m *Memory) cancelReplies(cause error, match func(*reply) bool) {
 	}
 }
 
-func (m *Memory) stopGet(from int, _ wire.Head, body []byte) error {
+func (m *Memory) takeGetStop(from int, _ wire.Head, body []byte) error {
 	id := completion.ID(wire.Word(body, 0))
 	m.cancelReplies(context.Canceled, func(r *reply) bool { return r.to.Rank == from && r.id == id })
 	return nil

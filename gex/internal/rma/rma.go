@@ -177,7 +177,7 @@ func (m *Memory) direct(r segment.Ref, access segment.Access) (s *segment.Segmen
 	if err == nil {
 		m.recent.Add(s)
 		if rank := int(r.Rank); m.e.Directory.Get(rank).Leaving() != nil {
-			m.recent.Drop(rank)
+			m.recent.Drop(rank) // the Add may have come after the drain's own Drop
 		}
 	}
 	return s, mem, err

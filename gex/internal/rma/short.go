@@ -34,7 +34,8 @@ func (m *Memory) TryCopy(r segment.Ref, local []byte, access segment.Access) boo
 	}
 	race.Acquire()
 	m.count.direct(len(local))
-	// A put that meets the zeros is one that came just before Free.
+	// Free may have replaced the memory with zeros meanwhile. A put then counts as made just
+	// before Free, but a get may have read the zeros.
 	done := access == segment.Write || !s.Retired()
 	runtime.KeepAlive(s)
 	return done

@@ -171,7 +171,7 @@ func collectiveName(t collective.Status) string {
 	case collective.OpBarrier:
 		name = fmt.Sprint("barrier ", t.Number)
 	}
-	if t.ID != collective.ID("world") {
+	if t.ID != collective.WorldID {
 		name += " of " + t.Name
 	}
 	return name

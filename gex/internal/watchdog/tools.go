@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/probe"
 	"github.com/activemsg/activemsg/internal/status"
 	"github.com/activemsg/activemsg/poller"
@@ -21,7 +22,7 @@ const finalReportTimeout = 2 * time.Second
 // have met, and so it changes then.
 func (w *Watchdog) jobName() string {
 	switch e := w.engine; {
-	case e.Job.Launcher == "gexrun":
+	case e.Job.Launcher == bootstrap.Gexrun:
 		return probe.JobName(os.Getenv("GEX_ADDR"))
 	case e.Started():
 		return probe.JobName(string(e.JobID[:]))

@@ -17,6 +17,7 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/collective"
 	"github.com/activemsg/activemsg/gex/internal/engine"
 	"github.com/activemsg/activemsg/gex/internal/member"
+	"github.com/activemsg/activemsg/internal/bootstrap"
 	"github.com/activemsg/activemsg/internal/probe"
 	"github.com/activemsg/activemsg/poller"
 )
@@ -65,7 +66,7 @@ func Attach(e *engine.Engine, teams *collective.Node, members *member.Layer, pat
 	if len(os.Args) > 0 {
 		w.program = filepath.Base(os.Args[0])
 	}
-	if e.Job.Launcher == "gexrun" {
+	if e.Job.Launcher == bootstrap.Gexrun {
 		w.reportTo = os.Getenv(probe.ReportVariable)
 	}
 	w.round = slowestRound

@@ -1,4 +1,4 @@
-package mesh
+package transport
 
 import (
 	"errors"
@@ -16,22 +16,21 @@ import (
 // Linux limits how many one user may have in flight.
 const inFlightTimeout = 5 * time.Second
 
-var errFilesLost = errors.New("the descriptors did not arrive: the limit on open files (ulimit -n) is reached, or a security policy forbids passing them")
+// ErrFilesLost says that the byte which carried descriptors came without them.
+var ErrFilesLost = errors.New("the descriptors did not arrive: the limit on open files (ulimit -n) is reached, or a security policy forbids passing them")
 
-// SendFile passes a copy of f's descriptor, as one byte of c's stream.
-func SendFile(c *net.UnixConn, f *os.File) error { return sendFiles(c, f) }
-
-// ReceiveFile takes what SendFile sent. If the descriptor was lost on the way,
+// ReceiveFile is ReceiveFiles for one file. If the descriptor was lost on the way,
 // its byte is consumed all the same.
 func ReceiveFile(c *net.UnixConn) (*os.File, error) {
-	files, err := receiveFiles(c, 1)
+	files, err := ReceiveFiles(c, 1)
 	if err != nil {
 		return nil, err
 	}
 	return files[0], nil
 }
 
-func sendFiles(c *net.UnixConn, files ...*os.File) error {
+// SendFiles passes copies of the files' descriptors, as one byte of c's stream.
+func SendFiles(c *net.UnixConn, files ...*os.File) error {
 	defer runtime.KeepAlive(files)
 	var rights []byte
 	if len(files) > 0 {
@@ -49,8 +48,8 @@ func sendFiles(c *net.UnixConn, files ...*os.File) error {
 	}
 }
 
-// receiveFiles returns exactly count files, or none.
-func receiveFiles(c *net.UnixConn, count int) ([]*os.File, error) {
+// ReceiveFiles returns exactly count files, or none.
+func ReceiveFiles(c *net.UnixConn, count int) ([]*os.File, error) {
 	control := make([]byte, unix.CmsgSpace(4*count))
 	n, size, _, _, err := c.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
@@ -68,8 +67,8 @@ func receiveFiles(c *net.UnixConn, count int) ([]*os.File, error) {
 		}
 	}
 	if len(files) != count {
-		closeFiles(files...)
-		return nil, errFilesLost
+		CloseFiles(files...)
+		return nil, ErrFilesLost
 	}
 	return files, nil
 }
@@ -88,8 +87,8 @@ func SocketPair() (a, b *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "bell"), os.NewFile(uintptr(fds[1]), "bell"), nil
 }
 
-// closeFiles accepts files that are nil or closed.
-func closeFiles(files ...*os.File) {
+// CloseFiles accepts files that are nil or closed.
+func CloseFiles(files ...*os.File) {
 	for _, f := range files {
 		f.Close()
 	}
