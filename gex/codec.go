@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 )
 
 // A Codec turns values into bytes and back, from any goroutine. For protobuf,
@@ -103,5 +104,46 @@ func (binaryCodec[T, P]) Append(buf []byte, v T) ([]byte, error) {
 
 func (binaryCodec[T, P]) Decode(data []byte) (v T, err error) {
 	err = P(&v).UnmarshalBinary(data)
+	return v, err
+}
+
+// coder is a codec with buffers to encode into.
+type coder[T any] struct {
+	codec Codec[T]
+	fault error // why the codec cannot carry a T
+	spare sync.Pool
+}
+
+func newCoder[T any](codec Codec[T]) *coder[T] {
+	c := &coder[T]{codec: codec}
+	switch codec.(type) {
+	case nil:
+		c.fault = fmt.Errorf("%w: a codec is nil: use JSON, Binary or your own", ErrInvalid)
+	case jsonCodec[T]:
+		c.fault = checkJSON[T]()
+	}
+	return c
+}
+
+func (c *coder[T]) encode(v T) (buf *[]byte, err error) {
+	if c.fault != nil {
+		return nil, c.fault
+	}
+	buf, _ = c.spare.Get().(*[]byte)
+	if buf == nil {
+		buf = new([]byte)
+	}
+	*buf, err = c.codec.Append((*buf)[:0], v)
+	if err != nil {
+		return nil, fmt.Errorf("%w: encoding a %T: %w", ErrInvalid, v, err)
+	}
+	return buf, nil
+}
+
+func (c *coder[T]) decode(data []byte) (T, error) {
+	v, err := c.codec.Decode(data)
+	if err != nil {
+		err = fmt.Errorf("%w: decoding a %T: %w", ErrInvalid, v, err)
+	}
 	return v, err
 }

@@ -107,7 +107,7 @@ type Config struct {
 }
 
 // Limits bounds a rank's memory. Sizes are in bytes, and zero takes the default.
-// All ranks must agree on MaxPayload, Window, BufferSize and RingSize.
+// All ranks must agree on MaxPayload, Window and BufferSize, and in a fixed job on RingSize.
 type Limits struct {
 	// MaxPayload is the largest payload of a message or reply: 1 GiB.
 	MaxPayload int

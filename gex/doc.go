@@ -9,6 +9,7 @@
 //
 //   - Messages: [Handle], then [Handler.Send] and its relatives.
 //   - Calls: [HandleCall], then [Method.Call].
+//   - Many small items: [HandleBatch] and [HandleQuery]. Package dist has containers built on them.
 //   - Services: [Cancellable], [HandleDeferredCall], [HandleStream], [WithMetadata] and [Interceptor].
 //   - Go values with strings and slices: [HandleValue] and [HandleValueCall].
 //   - Remote memory: [Runtime.Alloc], [Runtime.Put] and [Runtime.Get].

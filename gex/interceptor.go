@@ -20,8 +20,8 @@ type CallInfo struct {
 // outcome. If it returns an error instead, the handler does not run, and the caller gets that
 // error, which also matches ErrNotSent. Its panic fails the call with ErrPanic.
 //
-// It is called from many goroutines at once, and like a plain handler it must not wait, nor
-// must end. Messages, batches and queries are not intercepted.
+// It is called from many goroutines at once, and like a plain handler it must not wait.
+// Neither must the function that it returns. Messages, batches and queries are not intercepted.
 type Interceptor func(ctx context.Context, call CallInfo) (_ context.Context, end func(error), _ error)
 
 // InterceptCalls adds an interceptor to the calls that this rank makes and the streams that

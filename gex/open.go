@@ -32,7 +32,7 @@ type JobView struct {
 // IsOpen says whether the runtime is, or is to be, the member of an open job.
 func (rt *Runtime) IsOpen() bool { return rt.engine.Job.Open }
 
-// Incarnation returns this process's: see [Member]. It is 0 before Join.
+// Incarnation returns this process's incarnation: see [Member]. It is 0 before Join.
 func (rt *Runtime) Incarnation() uint64 {
 	if !rt.engine.Started() {
 		return 0

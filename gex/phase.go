@@ -6,13 +6,14 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// Barrier is [Team.Barrier] for the ranks of the job: all of them, or after
-// [Team.Shrink] the survivors.
+// Barrier is [Team.Barrier] for the ranks of the job: all of them, or the team from the
+// latest [Runtime.Regroup], or [Team.Shrink] of the whole job.
 func (rt *Runtime) Barrier(ctx context.Context) error { return barrier(ctx, rt.job.Current()) }
 
 // Quiesce is called by every rank, and returns when the job has nothing left to
 // do: every message is handled, every completion has fired, and every handler
-// and goroutine started with Go has returned. Other goroutines must not send
+// and goroutine started with Go has returned. So has every Write and Ask, and every
+// stream and deferred call has ended. Other goroutines must not send
 // meanwhile. It also returns this rank's errors that no caller waited for.
 //
 // When it returns on one rank, another may already be sending for the next phase.
@@ -30,7 +31,8 @@ func (rt *Runtime) Quiesce(ctx context.Context) error {
 // Close quiesces with the other ranks, and then leaves the job and frees the
 // runtime. If it cannot quiesce, because ctx ends or a rank is down, it leaves
 // all the same, and the peers see a departure. Closing again only waits for
-// the first call. Before Join it only frees the runtime.
+// the first call. Before Join it only frees the runtime. A client waits only for its
+// own work, and on a member that joined later and has not regrouped, Close is [Runtime.Leave].
 //
 // A process that exits without Close loses the messages that are under way.
 func (rt *Runtime) Close(ctx context.Context) error { return errs.Failed("Close", rt.job.Close(ctx)) }

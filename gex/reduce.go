@@ -24,11 +24,7 @@ type Integer interface {
 }
 
 // Real is the integer and floating-point types.
-type Real interface {
-	~int | ~int8 | ~int16 | ~int32 | ~int64 |
-		~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr |
-		~float32 | ~float64
-}
+type Real interface{ Integer | ~float32 | ~float64 }
 
 // Number is the integer, floating-point and complex types.
 type Number interface {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/activemsg/activemsg/gex/internal/rma"
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/plain"
 	"github.com/activemsg/activemsg/internal/segment"
 )
 
@@ -82,4 +83,19 @@ func (s *Segment) Free() error { return errs.Failed("Free", s.memory.Free(s.inne
 // ErrHostLimit if this process is short of descriptors or mappings.
 func (rt *Runtime) Map(ctx context.Context, r Ref) error {
 	return errs.Failed("Map", rt.memory.Map(ctx, r.inner))
+}
+
+// MapView maps r's segment, as [Runtime.Map] does, and returns r's range as a slice, for
+// plain loads and stores. T is as for [View]. They are ordered with other ranks' only by
+// a message, a collective or an atomic between them. A peer's read-only segment has no view.
+//
+// A slice that is kept too long is as harmless as the owner's: soon after Free, the
+// owner's failure or Close, it reads zeros and reaches nobody.
+func MapView[T any](ctx context.Context, rt *Runtime, r Ref) ([]T, error) {
+	mem, err := rt.memory.View(ctx, r.inner)
+	if err != nil {
+		return nil, errs.Failed("MapView", err)
+	}
+	view, err := plain.View[T](mem)
+	return view, errs.Failed("MapView", err)
 }

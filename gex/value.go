@@ -3,8 +3,6 @@ package gex
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"sync"
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
@@ -132,45 +130,4 @@ func (m *ValueMethod[Req, Resp]) Call(ctx context.Context, to int, req Req) (res
 		return resp, errs.Failed("Call", errs.OutcomeUnknown(err))
 	}
 	return resp, nil
-}
-
-// coder is a codec with buffers to encode into.
-type coder[T any] struct {
-	codec Codec[T]
-	fault error // why the codec cannot carry a T
-	spare sync.Pool
-}
-
-func newCoder[T any](codec Codec[T]) *coder[T] {
-	c := &coder[T]{codec: codec}
-	switch codec.(type) {
-	case nil:
-		c.fault = fmt.Errorf("%w: a codec is nil: use JSON, Binary or your own", ErrInvalid)
-	case jsonCodec[T]:
-		c.fault = checkJSON[T]()
-	}
-	return c
-}
-
-func (c *coder[T]) encode(v T) (buf *[]byte, err error) {
-	if c.fault != nil {
-		return nil, c.fault
-	}
-	buf, _ = c.spare.Get().(*[]byte)
-	if buf == nil {
-		buf = new([]byte)
-	}
-	*buf, err = c.codec.Append((*buf)[:0], v)
-	if err != nil {
-		return nil, fmt.Errorf("%w: encoding a %T: %w", ErrInvalid, v, err)
-	}
-	return buf, nil
-}
-
-func (c *coder[T]) decode(data []byte) (T, error) {
-	v, err := c.codec.Decode(data)
-	if err != nil {
-		err = fmt.Errorf("%w: decoding a %T: %w", ErrInvalid, v, err)
-	}
-	return v, err
 }

@@ -176,13 +176,18 @@ var errNoFunction = fmt.Errorf("%w: the function is nil", gex.ErrInvalid)
 
 // checkPlain says why values of a type cannot travel as they lie in memory, if they cannot.
 func checkPlain[T any](most uintptr) error {
-	if _, err := gex.View[byte]([]T(nil)); err != nil {
-		return errors.Unwrap(err)
+	if err := checkNoPointers[T](); err != nil {
+		return err
 	}
 	if size := reflect.TypeFor[T]().Size(); size == 0 || size > most {
 		return fmt.Errorf("%w: a %s has %d bytes, and must have 1 to %d", gex.ErrInvalid, nameOf[T](), size, most)
 	}
 	return nil
+}
+
+func checkNoPointers[T any]() error {
+	_, err := gex.View[byte]([]T(nil))
+	return errors.Unwrap(err)
 }
 
 func nameOf[T any]() string { return reflect.TypeFor[T]().String() }

@@ -1,11 +1,8 @@
 package dist
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
-	"fmt"
-	"unsafe"
 
 	"github.com/activemsg/activemsg/gex"
 )
@@ -127,49 +124,4 @@ func (c *Counter[K]) Local(ctx context.Context) (local map[K]int64, err error) {
 		})
 	})
 	return local, err
-}
-
-// Top is a collective that does Sync, and returns the n keys with the highest counts, or
-// all if there are fewer. Equal counts are in the order of their keys. As in gex.Gather, only
-// the root, a rank in the team, gets the result.
-func (c *Counter[K]) Top(ctx context.Context, n, root int) (top []Count[K], err error) {
-	err = c.use("Top", func() error {
-		var mine []byte
-		failed := cmp.Or(c.sync(ctx), c.exclusively(ctx, func() {
-			for _, e := range mostFrequent(c.owned.all(), max(n, 0)) {
-				mine = appendCount(roomFor(mine, len(e.key)+2*binary.MaxVarintLen64), e)
-			}
-		}))
-		parts, err := gex.GatherVarying(ctx, c.team, mine, root)
-		if n < 0 {
-			err = fmt.Errorf("%w: it was asked for %d keys", gex.ErrInvalid, n)
-		}
-		if err == nil && failed == nil {
-			top = c.merge(parts, n)
-		}
-		return cmp.Or(failed, err)
-	})
-	return top, err
-}
-
-// merge returns the first n counts of the members' ordered lists, whose memory it keeps.
-func (c *Counter[K]) merge(parts [][]byte, n int) (top []Count[K]) {
-	lists := make([][]keyCount, len(parts))
-	for i, part := range parts {
-		for len(part) > 0 {
-			var e keyCount
-			e, part = cutCount(part)
-			lists[i] = append(roomFor(lists[i], 1), e)
-		}
-	}
-	all := merge(lists)
-	for _, e := range all[:min(n, len(all))] {
-		top = append(roomFor(top, 1), Count[K]{N: e.count})
-		if key := &top[len(top)-1].Key; c.keys.text {
-			*(*string)(unsafe.Pointer(key)) = unsafe.String(unsafe.SliceData(e.key), len(e.key))
-		} else {
-			*key = c.keys.decode(e.key)
-		}
-	}
-	return top
 }

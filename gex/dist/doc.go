@@ -13,5 +13,6 @@
 //
 // Ranks are those of the job. Containers serve their peers on the default endpoint, so
 // the functions given to them run one at a time with its plain handlers, and like those
-// must not wait.
+// must not wait. [Map.Lookup], [Map.Local] and [Counter.Local] make calls, which the
+// runtime's interceptors see, to handlers whose names start with "dist ".
 package dist

@@ -46,10 +46,7 @@ func newValues[T any]() (values[T], error) {
 	if reflect.TypeFor[T]().Kind() == reflect.String {
 		return values[T]{text: true}, nil
 	}
-	if _, err := gex.View[byte]([]T(nil)); err != nil {
-		return values[T]{}, checkPlain[T](0)
-	}
-	return values[T]{}, nil
+	return values[T]{}, checkNoPointers[T]()
 }
 
 func (c values[T]) bytes(v *T) []byte {

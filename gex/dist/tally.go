@@ -2,7 +2,6 @@ package dist
 
 import (
 	"bytes"
-	"cmp"
 	"hash/maphash"
 	"iter"
 	"slices"
@@ -89,47 +88,4 @@ func (t *tally) all() iter.Seq[keyCount] {
 			}
 		}
 	}
-}
-
-func byFrequency(a, b keyCount) int {
-	if a.count != b.count {
-		return cmp.Compare(b.count, a.count)
-	}
-	return bytes.Compare(a.key, b.key)
-}
-
-// mostFrequent returns the first n of all, in order, without sorting the rest.
-func mostFrequent(all iter.Seq[keyCount], n int) (best []keyCount) {
-	var cutoff *keyCount // the first that is out of the running
-	for e := range all {
-		if cutoff != nil && byFrequency(e, *cutoff) > 0 {
-			continue
-		}
-		best = append(roomFor(best, 1), e)
-		if len(best)/2 > n {
-			slices.SortFunc(best, byFrequency)
-			best, cutoff = best[:n], new(best[n])
-		}
-	}
-	slices.SortFunc(best, byFrequency)
-	return best[:min(n, len(best))]
-}
-
-// merge joins ordered lists.
-func merge(lists [][]keyCount) []keyCount {
-	if len(lists) == 0 {
-		return nil
-	}
-	if len(lists) == 1 {
-		return lists[0]
-	}
-	a, b := merge(lists[:len(lists)/2]), merge(lists[len(lists)/2:])
-	merged := make([]keyCount, 0, len(a)+len(b))
-	for len(a) > 0 && len(b) > 0 {
-		if byFrequency(b[0], a[0]) < 0 {
-			a, b = b, a
-		}
-		merged, a = append(merged, a[0]), a[1:]
-	}
-	return append(append(merged, a...), b...)
 }

@@ -102,7 +102,7 @@ func (l *Worklist[T]) Run(ctx context.Context, expand func(w *gex.Writer[T], ite
 			failed = errNoFunction
 		}
 		for {
-			failed = cmp.Or(failed, l.sync(ctx)) // which would repeat the writer's error
+			failed = cmp.Or(failed, l.sync(ctx)) // not Join, since sync reports the writer's error again
 			failed = errors.Join(failed, l.exclusively(ctx, l.takeQueue))
 			unfinished, more, err := l.agree(ctx, failed)
 			switch {

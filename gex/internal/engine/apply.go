@@ -28,7 +28,7 @@ import (
 
 // Terms are what a process must know before it can apply.
 type Terms struct {
-	View      uint64 // the number of the sponsor's
+	View      uint64 // the number of the sponsor's view
 	Founders  int
 	Heartbeat time.Duration
 }
@@ -183,7 +183,7 @@ func (e *Engine) checkTerms(terms Terms) error {
 	case terms.View == 0 || terms.Heartbeat < minHeartbeat:
 		return fmt.Errorf("%w: its terms are malformed", errs.ErrCorrupt)
 	case e.Job.Size != 0 && e.Job.Size != terms.Founders:
-		return fmt.Errorf("%w: its job formed with %d ranks, and this process has a size of %d: if it is the right job, give that size in GEX_SIZE",
+		return fmt.Errorf("%w: its job formed with %d ranks, and this process has a size of %d: if it is the right job, give that size in GEX_SIZE, or unset GEX_SIZE if it has no GEX_RANK",
 			errs.ErrMismatch, terms.Founders, e.Job.Size)
 	}
 	return nil

@@ -1,6 +1,6 @@
 // Package engine wires one rank together: its directory, peers, completions,
 // dispatcher, router and poller. It joins the job and leaves it, and lends those parts
-// to the layers above: remote memory, collectives and membership.
+// to the layers above: streams, remote memory, collectives, membership and the watchdog.
 package engine
 
 import (
@@ -64,7 +64,7 @@ type Engine struct {
 	Mesh   *mesh.Mesh // nil in a job of one rank
 	Faults fault.Hooks
 	JobID  [16]byte
-	// View is the first that a member of an open job has.
+	// View is the view with which this member joined an open job.
 	View directory.View
 
 	client    *client // nil on a member
@@ -80,10 +80,11 @@ type Engine struct {
 // New returns an engine that has started nothing. settings has been resolved.
 func New(job *bootstrap.Job, settings Settings, log *slog.Logger) *Engine {
 	e := &Engine{Rank: job.Rank, Job: job, Settings: settings, Log: log.With("rank", job.Rank), Clock: cpu.NewClock(), Directory: directory.New(max(job.Size, job.Rank+1))}
+	label := strconv.Itoa(e.Rank)
 	if job.AnyRank {
-		e.Log = new(*log) // Join adds the rank
+		e.Log, label = new(*log), "any" // Join adds the rank to the log, but labels cannot change
 	}
-	e.Context, e.cancel = context.WithCancel(pprof.WithLabels(context.Background(), pprof.Labels("gex.rank", strconv.Itoa(e.Rank))))
+	e.Context, e.cancel = context.WithCancel(pprof.WithLabels(context.Background(), pprof.Labels("gex.rank", label)))
 	e.hurried, e.hurry = context.WithCancel(context.Background())
 	e.Completer = poller.NewCompleter(e.Context, e.Report, e.Progress.Wake)
 	e.Completions = completion.NewTable(completion.Config{Peers: job.Size, SoftLimit: send.SoftLimit, Defer: e.Completer.Defer, Eased: e.Progress.Wake})
@@ -130,7 +131,7 @@ func (e *Engine) Size() int { return e.Directory.Size() }
 // Down returns why a rank is gone, or nil.
 func (e *Engine) Down(rank int) *errs.PeerError { return e.Directory.Get(rank).Down() }
 
-// Outbox returns the way to a rank, this one included. Its first use dials.
+// Outbox returns the outbox for a rank, this one included. Its first use dials.
 func (e *Engine) Outbox(rank int) *xmit.Outbox { return e.Peers.Get(rank).Outbox }
 
 // Ready returns nil between Join and Close, and else the error of a call.

@@ -35,11 +35,11 @@ func (e *Engine) Leave(ctx context.Context, reason error) error {
 	// the peer has not read yet. So every way out waits until each peer has hung up.
 	if reason == nil {
 		e.Peers.SayBye(nil)
-		if err := e.linger(ctx, cleanLinger); err != nil {
+		if err := e.linger(ctx, cleanLinger, false); err != nil {
 			e.Log.Warn("gex: leaving before every peer has heard of it", "error", err)
 		}
 		if e.Peers.Clients() > 0 {
-			_ = e.linger(ctx, abruptLinger) // the rest will see a hang-up
+			_ = e.linger(ctx, abruptLinger, true) // the rest will see a hang-up
 		}
 		e.teardown()
 		return errors.Join(e.Job.Leave(), e.endWorker(ctx, cleanLinger))
@@ -47,11 +47,11 @@ func (e *Engine) Leave(ctx context.Context, reason error) error {
 	workerDown := e.Job.Paired() && e.Down(1) != nil
 	e.Job.Abort(reason.Error())
 	if errors.Is(reason, errs.ErrDeparted) && ctx.Err() == nil {
-		e.Peers.Depart(ctx, reason, func() { _ = e.linger(ctx, DepartureLinger-abruptLinger) }) // it lingers once more below
+		e.Peers.Depart(ctx, reason, func() { _ = e.linger(ctx, DepartureLinger-abruptLinger, false) }) // it lingers once more below
 	} else {
 		e.Peers.SayBye(reason)
 	}
-	_ = e.linger(context.WithoutCancel(ctx), abruptLinger) // the rest will see a hang-up
+	_ = e.linger(context.WithoutCancel(ctx), abruptLinger, true) // the rest will see a hang-up
 	e.teardown()
 	if err := e.endWorker(context.WithoutCancel(ctx), abruptLinger); workerDown {
 		return err
@@ -70,12 +70,12 @@ func (e *Engine) endWorker(ctx context.Context, patience time.Duration) error {
 	return nil
 }
 
-// linger waits for hang-ups. Only the shortest wait is also for clients, which must not hold a member up.
-func (e *Engine) linger(ctx context.Context, limit time.Duration) error {
+// linger waits for hang-ups. Only a short wait may be for clients too, which must not hold a member up.
+func (e *Engine) linger(ctx context.Context, limit time.Duration, clientsToo bool) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer context.AfterFunc(e.Context, cancel)()
-	return e.Peers.AwaitHangUps(ctx, limit == abruptLinger)
+	return e.Peers.AwaitHangUps(ctx, clientsToo)
 }
 
 // teardown is the one way in which a started engine ends.

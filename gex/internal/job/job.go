@@ -43,7 +43,7 @@ func New(layers Layers) (*Job, error) {
 	for r := range all {
 		all[r] = r
 	}
-	core, err := layers.Teams.NewTeam(collective.ID("world"), "the world", all)
+	core, err := layers.Teams.NewTeam(collective.WorldID, "the world", all)
 	if err != nil {
 		return nil, err
 	}

@@ -36,6 +36,8 @@ func (j *Job) admittedLater() bool { return j.Engine.View.Step > 0 }
 // Regroup returns the team of an open job's members, once all have called it.
 func (j *Job) Regroup(ctx context.Context) (*Team, error) {
 	switch e := j.Engine; {
+	case e.Job.Client:
+		return nil, e.AsMember()
 	case !e.Job.Open:
 		return nil, errFixed
 	case !e.Started():
@@ -56,7 +58,10 @@ func (j *Job) Regroup(ctx context.Context) (*Team, error) {
 
 // Leave takes this member out of an open job, once it has finished what it has accepted.
 func (j *Job) Leave(ctx context.Context) error {
-	if !j.Engine.Job.Open {
+	switch e := j.Engine; {
+	case e.Job.Client:
+		return e.AsMember()
+	case !e.Job.Open:
 		return errFixed
 	}
 	return j.finish(ctx, func() (func() bool, error) {

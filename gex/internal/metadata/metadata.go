@@ -19,7 +19,7 @@ type (
 )
 
 // WithOutgoing returns a context whose calls carry md, behind what those of ctx carry.
-// A text that is too long for its length is also far beyond Max, so it never travels.
+// A key or value that overflows its length field also exceeds Max, so it is never sent.
 func WithOutgoing(ctx context.Context, md map[string][]string) context.Context {
 	encoded := slices.Clip(Outgoing(ctx))
 	for key, values := range md {

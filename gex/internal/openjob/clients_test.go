@@ -161,6 +161,9 @@ func TestAClientIsNoMember(t *testing.T) {
 		require.ErrorIs(j, client.Put(j.ctx, segment.Ref(), make([]byte, 8)), gex.ErrInvalid)
 		require.ErrorIs(j, client.Barrier(j.ctx), gex.ErrInvalid)
 		require.ErrorIs(j, client.Quiesce(j.ctx), gex.ErrInvalid)
+		_, err = client.Regroup(j.ctx)
+		require.ErrorContains(j, err, "a client")
+		require.ErrorContains(j, client.Leave(j.ctx), "a client")
 		require.ErrorIs(j, gex.Handle[int32](client.Runtime, "note", nil).Send(j.ctx, 0, 0, nil), gex.ErrInvalid)
 
 		asMember := j.configOf(2)

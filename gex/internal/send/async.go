@@ -20,10 +20,10 @@ type asyncCall struct {
 
 // CallAsync sends a request as SendAsync does. Before the remote stage ends, the reply's
 // header is copied to answer, and its payload replaces what *buf holds.
+// One of the watchers is of that stage.
 func (r *Route) CallAsync(ctx context.Context, to int, header, payload, answer []byte, buf *[]byte, watchers []completion.Watcher) error {
 	c := &asyncCall{route: r, header: answer, payload: buf}
 	c.watchers = c.room[:0]
-	watched := len(watchers) > 0
 	watchers = slices.DeleteFunc(watchers, func(w completion.Watcher) bool {
 		if w.Stage == completion.Remote {
 			c.watchers = append(c.watchers, w)
@@ -35,7 +35,7 @@ func (r *Route) CallAsync(ctx context.Context, to int, header, payload, answer [
 		return err
 	}
 	// The local stage ends first, so a remote watcher also learns when the payload is free.
-	return c.request.Start(header, payload, watched)
+	return c.request.Start(header, payload)
 }
 
 // Complete implements completion.Observer.

@@ -86,9 +86,9 @@ func (q *Request) Begin(ctx context.Context, r *Route, to int, header []byte, si
 }
 
 // Start is Message.Start. If the handler is cancellable, the end of the context then ends the call.
-func (q *Request) Start(header, payload []byte, watched bool) error {
+func (q *Request) Start(header, payload []byte) error {
 	ctx := q.Context
-	if err := q.Message.Start(ctx, header, gather.Slice(payload), watched); err != nil || !q.Route.entry.cancellable.Load() {
+	if err := q.Message.Start(ctx, header, gather.Slice(payload), true); err != nil || !q.Route.entry.cancellable.Load() {
 		return err
 	}
 	q.mu.Lock()

@@ -24,7 +24,7 @@ type sender struct {
 	busy        bool // a Send is between its first piece and its last
 	closed      bool
 
-	posting sync.Mutex // held while a piece or the End record enters the outbox, so that none follows that
+	posting sync.Mutex // held while a piece or the End record enters the outbox, so that no piece follows the End
 	changed notify.List
 }
 

@@ -62,7 +62,7 @@ func (l *Layer) Open(ctx context.Context, route *send.Route, to int) (*Stream, e
 	// The slot cannot end before its local stage, which Start ends, so Complete comes after this.
 	s.id, s.peer, s.way = uint64(s.request.ID), s.request.Way.Outbox, s.request.Way.Outbox.Streams()
 	l.add(s)
-	if err := s.request.Start(header, nil, false); err != nil {
+	if err := s.request.Start(header, nil); err != nil {
 		if s.request.Missed(err) {
 			return l.Open(ctx, route, to)
 		}
