@@ -70,7 +70,8 @@ func WithPropagator(p propagation.TextMapPropagator) Option {
 
 // Instrument traces and measures rt from now on. Call it on every rank, before Join so that
 // it sees every call, and before adding interceptors whose work the spans should cover. It
-// fails with [gex.ErrInvalid] if rt is nil or is instrumented already.
+// fails with [gex.ErrInvalid] if rt is nil or is instrumented already. A process that lets an
+// open job choose its rank must call it after Join, or else gets [gex.ErrNotJoined].
 //
 // stop ends the collection of the runtime's metrics, which Close does not, and lets later
 // calls pass untouched. Calls that have begun are still reported when they end. It may be

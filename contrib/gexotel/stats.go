@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -18,7 +19,10 @@ func observe(rt *gex.Runtime, id identity, meter metric.Meter) (metric.Registrat
 	if b.err != nil {
 		return nil, b.err
 	}
+	var mu sync.Mutex // readers may collect at the same time
 	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		mu.Lock()
+		defer mu.Unlock()
 		s := rt.Stats()
 		for _, g := range groups {
 			g(report{o, id}, &s)
@@ -27,7 +31,7 @@ func observe(rt *gex.Runtime, id identity, meter metric.Meter) (metric.Registrat
 	}, b.all...)
 }
 
-// A group reports some of the metrics. Readers may run it at the same time.
+// A group reports some of the metrics. It sees the snapshots one at a time, in their order.
 type group func(report, *gex.Stats)
 
 var (
@@ -76,8 +80,17 @@ func peerMetrics(b *builder) group {
 	linkStalls := b.counter("gex.link.stalls", "{stall}", "Times that a link was full.")
 	reconnects := b.counter("gex.link.reconnects", "{connection}", "TCP connections that were lost and made again.")
 	pending := b.level("gex.operation.pending", "{operation}", "Operations that have not completed.")
+	// A rank's counters start anew when it restarts, and the sums must not fall.
+	var retired gex.PeerStats
+	var previous []gex.PeerStats
 	return func(r report, s *gex.Stats) {
-		var sum gex.PeerStats
+		for rank, p := range previous {
+			if p.Incarnation != 0 && p.Incarnation != s.Peers[rank].Incarnation {
+				addCounters(&retired, &p)
+			}
+		}
+		previous = s.Peers
+		sum := retired
 		states := map[string]int{"self": 0, "shm": 0, "unix": 0, "tcp": 0, "tls": 0, "unlinked": 0, "down": 0}
 		for _, p := range s.Peers {
 			switch {
@@ -88,15 +101,7 @@ func peerMetrics(b *builder) group {
 			default:
 				states[cmp.Or(p.Transport, "unlinked")]++
 			}
-			sum.Sent.Messages += p.Sent.Messages
-			sum.Sent.Bytes += p.Sent.Bytes
-			sum.Received.Messages += p.Received.Messages
-			sum.Received.Bytes += p.Received.Bytes
-			sum.Spilled += p.Spilled
-			sum.CreditStalls += p.CreditStalls
-			sum.LinkBytes += p.LinkBytes
-			sum.LinkStalls += p.LinkStalls
-			sum.Reconnects += p.Reconnects
+			addCounters(&sum, &p)
 			sum.PendingCompletions += p.PendingCompletions
 		}
 		for state, n := range states {
@@ -111,6 +116,18 @@ func peerMetrics(b *builder) group {
 		r.count(reconnects, sum.Reconnects)
 		r.level(pending, sum.PendingCompletions)
 	}
+}
+
+func addCounters(sum, p *gex.PeerStats) {
+	sum.Sent.Messages += p.Sent.Messages
+	sum.Sent.Bytes += p.Sent.Bytes
+	sum.Received.Messages += p.Received.Messages
+	sum.Received.Bytes += p.Received.Bytes
+	sum.Spilled += p.Spilled
+	sum.CreditStalls += p.CreditStalls
+	sum.LinkBytes += p.LinkBytes
+	sum.LinkStalls += p.LinkStalls
+	sum.Reconnects += p.Reconnects
 }
 
 func handlerMetrics(b *builder) group {

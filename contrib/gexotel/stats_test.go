@@ -2,6 +2,7 @@ package gexotel_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -48,6 +49,28 @@ func TestRuntimeMetricsSumOverPeers(t *testing.T) {
 			assert.EqualValues(t, 100*rank, s.value("gex.handler.io", who))
 		}
 	})
+}
+
+func TestCountersDoNotFallWhenAPeerRestarts(t *testing.T) {
+	ctx, s := t.Context(), newSDK(t)
+	config := gex.Config{Open: true, Size: 1, Addr: "@gexotel-" + rand.Text(), Secret: []byte(rand.Text())}
+	start := func(rank int) (*gex.Runtime, *gex.Method[int, int]) {
+		config.Rank = rank
+		rt, err := gex.New(config)
+		require.NoError(t, err)
+		m := gex.HandleCall(rt, "echo", echo)
+		require.NoError(t, rt.Join(ctx))
+		return rt, m
+	}
+	first, _ := start(0)
+	s.instrument(first)
+	for calls := 1; calls <= 3; calls++ {
+		second, m := start(1)
+		require.NoError(t, call(ctx, m, 0))
+		assert.EqualValues(t, calls, s.value("gex.messages", labels{"gex.rank": "0", "gex.direction": "received"}))
+		require.NoError(t, second.Leave(ctx))
+	}
+	require.NoError(t, first.Leave(ctx))
 }
 
 func TestRuntimesOfOneRankDoNotCollide(t *testing.T) {
