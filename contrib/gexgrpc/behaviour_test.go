@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/grpc/interop"
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -529,6 +531,27 @@ func TestOnFinish(t *testing.T) {
 				assertCode(t, codes.PermissionDenied, receive(t, finished))
 				assert.Empty(t, finished)
 			}
+		})
+	})
+}
+
+// With OnFinish, another goroutine may end a cancelled stream, while RecvMsg returns on this one.
+func TestResultsAreSetBeforeACancelledStreamEnds(t *testing.T) {
+	server := service{duplex: func(stream duplex) error { <-stream.Context().Done(); return nil }}
+	both(t, func(t *testing.T, run setting) {
+		run(t, defaults, server, func(ctx context.Context, cc grpc.ClientConnInterface) {
+			ctx, cancel := context.WithCancel(ctx)
+			var target peer.Peer
+			finished := make(chan error, 1)
+			stream := openDuplex(ctx, t, cc, grpc.Peer(&target), grpc.OnFinish(func(err error) { finished <- err }))
+			cancel()
+			for len(finished) == 0 { // a receive would hide a race from the detector
+				runtime.Gosched()
+			}
+			_, err := stream.Recv()
+			assert.NotNil(t, target.Addr)
+			assertCode(t, codes.Canceled, err)
+			assertCode(t, codes.Canceled, receive(t, finished))
 		})
 	})
 }

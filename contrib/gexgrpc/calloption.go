@@ -18,7 +18,7 @@ type settings struct {
 	maxRecv, maxSend int
 	codec            codec
 	reports          bool // some option wants a result: see report
-	watched          bool // one of those is OnFinish
+	watched          bool // some option is OnFinish
 }
 
 // prepare applies a call's options to s, and returns the context for gex, which carries the
@@ -46,7 +46,7 @@ func (c *conn) prepare(ctx context.Context, name string, options []grpc.CallOpti
 		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption:
 			s.reports = true
 		case grpc.OnFinishCallOption:
-			s.reports, s.watched = true, true
+			s.watched = true
 		}
 	}
 	if forced := s.codec.name(); subtype == "" {
@@ -104,7 +104,7 @@ func onlyForServices(code codes.Code) bool {
 }
 
 // report gives the results of a call that has ended to the options that want them.
-func (c *conn) report(options []grpc.CallOption, header, trailer metadata.MD, err error) {
+func (c *conn) report(options []grpc.CallOption, header, trailer metadata.MD) {
 	for _, option := range options {
 		switch o := option.(type) {
 		case grpc.HeaderCallOption:
@@ -115,6 +115,10 @@ func (c *conn) report(options []grpc.CallOption, header, trailer metadata.MD, er
 			*o.PeerAddr = c.node.peer(c.rank)
 		}
 	}
+}
+
+// notify runs the OnFinish options of a call that has ended.
+func notify(options []grpc.CallOption, err error) {
 	for _, option := range options {
 		if o, ok := option.(grpc.OnFinishCallOption); ok {
 			o.OnFinish(err)

@@ -78,7 +78,10 @@ func (c *conn) invoke(ctx context.Context, name string, request, response any, _
 		if f.header == nil && f.has(hasMessage) {
 			f.header = metadata.MD{}
 		}
-		c.report(options, f.header, f.trailer, err)
+		c.report(options, f.header, f.trailer)
+	}
+	if s.watched {
+		notify(options, err)
 	}
 	return err
 }

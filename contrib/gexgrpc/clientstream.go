@@ -32,7 +32,7 @@ type clientStream struct {
 
 	halfClosed atomic.Bool
 
-	// Only the function in first uses these, and after that RecvMsg.
+	// The fields after first belong to readFirst, which runs once, and afterwards to RecvMsg.
 	first   sync.Once
 	held    []byte // a message that came with the first frame
 	holding bool
@@ -91,13 +91,16 @@ func (s *clientStream) finish(err error, trailer metadata.MD) error {
 		return *outcome
 	}
 	s.trailer = trailer
+	if s.reports {
+		s.conn.report(s.options, s.header, trailer) // first, since whoever sees the outcome may read these results
+	}
 	s.outcome.Store(&err)
 	s.mu.Unlock()
 	s.cancel()
-	if s.reports && atEnd(err) {
-		s.conn.report(s.options, s.header, trailer, nil)
-	} else if s.reports {
-		s.conn.report(s.options, s.header, trailer, err)
+	if s.watched && atEnd(err) {
+		notify(s.options, nil)
+	} else if s.watched {
+		notify(s.options, err)
 	}
 	return err
 }
