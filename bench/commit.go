@@ -65,8 +65,12 @@ func exportCommit(ctx context.Context, repository, commit, dst string) error {
 	return err
 }
 
-// A feature is a part of the API that older commits lack, with what cannot do without it.
-type feature struct{ source, gexperfFiles, table string }
+// A feature is a part of the API that older commits lack.
+type feature struct {
+	source       string // a commit has the feature if it has this path
+	gexperfFiles string // a pattern for the files of gexperf that need it
+	table        string // the table that needs it
+}
 
 func missingFeatures(ctx context.Context, repository, commit string) []feature {
 	all := []feature{{"gex/batch.go", "kernels*.go", "kernels"}, {serviceProgram, "poll.go", "services"}}

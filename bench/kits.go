@@ -23,9 +23,9 @@ func goBuild(module string, packages ...string) func(string) []string {
 	}
 }
 
-func mpiBuild(flavour string) func(string) []string {
+func mpiBuild(flavour, level, source, program string) func(string) []string {
 	return func(dir string) []string {
-		return []string{"mpicc." + flavour, "-O2", "mpi/mpibench.c", "-o", filepath.Join(dir, flavour)}
+		return []string{"mpicc." + flavour, level, source, "-o", filepath.Join(dir, program)}
 	}
 }
 
@@ -37,11 +37,9 @@ var (
 	goPeersKit = &kit{name: "gRPC, drpc and NATS", build: goBuild(".", "./gopeers", "github.com/nats-io/nats-server/v2")}
 	serviceKit = &kit{name: "the service", build: goBuild(".", "./service")}
 	ucxKit     = &kit{"UCX", []string{"ucx_perftest"}, "ucx-utils", nil}
-	openMPIKit = &kit{"Open MPI", []string{"mpicc.openmpi", "mpirun.openmpi", "cc"}, "openmpi-bin libopenmpi-dev gcc", mpiBuild("openmpi")}
-	kernelsKit = &kit{"Open MPI", openMPIKit.commands, openMPIKit.packages, func(dir string) []string {
-		return []string{"mpicc.openmpi", "-O3", "mpi/kernels.c", "-o", filepath.Join(dir, "kernels")}
-	}}
-	mpichKit = &kit{"MPICH", []string{"mpicc.mpich", "mpiexec.mpich", "cc"}, "mpich libmpich-dev gcc", mpiBuild("mpich")}
+	openMPIKit = &kit{"Open MPI", []string{"mpicc.openmpi", "mpirun.openmpi", "cc"}, "openmpi-bin libopenmpi-dev gcc", mpiBuild("openmpi", "-O2", "mpi/mpibench.c", "openmpi")}
+	kernelsKit = &kit{"Open MPI", openMPIKit.commands, openMPIKit.packages, mpiBuild("openmpi", "-O3", "mpi/kernels.c", "kernels")}
+	mpichKit   = &kit{"MPICH", []string{"mpicc.mpich", "mpiexec.mpich", "cc"}, "mpich libmpich-dev gcc", mpiBuild("mpich", "-O2", "mpi/mpibench.c", "mpich")}
 )
 
 func (k *kit) installed() bool {

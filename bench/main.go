@@ -83,7 +83,12 @@ func run(ctx context.Context) error {
 	tables := l.chosenTables()
 	if opts.against != "" {
 		for _, f := range missingFeatures(ctx, "..", opts.against) {
-			tables = slices.DeleteFunc(tables, func(t table) bool { return t.name == f.table })
+			if i := slices.IndexFunc(tables, func(t table) bool { return t.name == f.table }); i >= 0 {
+				if !isolated {
+					log.Printf("leaving out the %s table, since %s has no %s", f.table, opts.against, f.source)
+				}
+				tables = slices.Delete(tables, i, i+1)
+			}
 		}
 	}
 	switch {

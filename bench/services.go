@@ -53,7 +53,8 @@ func (l *lab) servicesTable() table {
 	return t
 }
 
-// thousandCallers compares gexperf's calls a second, which it gives as half a call for each caller.
+// thousandCallers compares calls a second. It derives them from gexperf's figure, which is the
+// time of half a call as each caller sees it.
 func (l *lab) thousandCallers() row {
 	rate := func(who string, callers int) probe {
 		latency := l.gex(l.work("shm", "call-lat", 8).lasting(2), fmt.Sprint("-goroutines=", callers))

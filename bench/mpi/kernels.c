@@ -64,8 +64,8 @@ static uint64_t sum(uint64_t v) {
 static int out_count[MAX_RANKS], out_at[MAX_RANKS], in_count[MAX_RANKS], in_at[MAX_RANKS];
 static uint64_t *outgoing, *incoming;
 
-static void begin_round(int words) {
-	for (int r = 0; r < ranks; r++) out_count[r] = 0, out_at[r] = r * CHUNK * words;
+static void begin_round(void) {
+	for (int r = 0; r < ranks; r++) out_count[r] = 0, out_at[r] = r * CHUNK;
 }
 
 static int exchange(void) {
@@ -107,7 +107,7 @@ static void clear_table(void) { memset(table, 0, (hi - lo) * 8); }
 
 static void histogram(void) {
 	for (uint64_t left = rounds_for(UPDATES), i = first; left--;) {
-		begin_round(1);
+		begin_round();
 		for (uint64_t stop = i + CHUNK < end ? i + CHUNK : end; i < stop; i++) {
 			uint64_t at = hash(i) & mask;
 			int r = owner(at);
@@ -126,20 +126,20 @@ static void check_table(void) {
 
 static void clear_reads(void) { memset(words_read, 0, (end - first) * 8); }
 
-/* An item is the place of the answer, and then the index on its way out and the word on its way back. */
+/* An item is an index on its way out, and the word on its way back. Its place stays here. */
 static void gather(void) {
+	static uint32_t places[MAX_RANKS * CHUNK];
 	for (uint64_t left = rounds_for(READS), i = first; left--;) {
-		begin_round(2);
+		begin_round();
 		for (uint64_t stop = i + CHUNK < end ? i + CHUNK : end; i < stop; i++) {
 			uint64_t at = hash(i) & mask;
-			int r = owner(at);
-			uint64_t *item = outgoing + out_at[r] + out_count[r];
-			item[0] = i - first, item[1] = at, out_count[r] += 2;
+			int r = owner(at), item = out_at[r] + out_count[r]++;
+			outgoing[item] = at, places[item] = i - first;
 		}
-		for (int j = 1, n = exchange(); j < n; j += 2) incoming[j] = table[incoming[j] - lo];
+		for (int j = 0, n = exchange(); j < n; j++) incoming[j] = table[incoming[j] - lo];
 		MPI_Alltoallv(incoming, in_count, in_at, MPI_UINT64_T, outgoing, out_count, out_at, MPI_UINT64_T, W);
 		for (int r = 0; r < ranks; r++)
-			for (uint64_t *item = outgoing + out_at[r], *stop = item + out_count[r]; item < stop; item += 2) words_read[item[0]] = item[1];
+			for (int item = out_at[r], stop = item + out_count[r]; item < stop; item++) words_read[places[item]] = outgoing[item];
 	}
 }
 
@@ -198,7 +198,7 @@ static void search(void) {
 	for (uint64_t depth = 1; sum(tail - head); depth++) {
 		uint64_t level_end = tail, j = 0, stop = 0;
 		do {
-			begin_round(1);
+			begin_round();
 			for (int n = 0; n < CHUNK;) {
 				if (j == stop) {
 					if (head == level_end) break;
@@ -262,7 +262,7 @@ int main(int argc, char **argv) {
 	require(argc > 3 && ranks <= MAX_RANKS, "usage, on at most 64 ranks: kernels SIZE SECONDS TEST...");
 	uint64_t log_words = 63 - __builtin_clzl(atol(argv[1]) / 8 | 1);
 	goal = atof(argv[2]);
-	outgoing = allocate(2ul * CHUNK * ranks, 8), incoming = allocate(2ul * CHUNK * ranks, 8);
+	outgoing = allocate(CHUNK * ranks, 8), incoming = allocate(CHUNK * ranks, 8);
 	for (int i = 3; i < argc; i++) {
 		double rate = measure(argv[i], log_words);
 		if (rank == 0) printf("%g\n", rate / 1e6);
