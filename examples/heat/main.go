@@ -44,6 +44,9 @@ func run(ctx context.Context, p problem, output string) error {
 	if err != nil {
 		return err
 	}
+	if rt.Rank() < 0 || rt.Rank() >= rt.Size() {
+		return errors.New("the plate has a tile only for the job's first ranks: set GEX_SIZE, and a GEX_RANK below it")
+	}
 	s := newSolver(rt, p)
 	if err := rt.Join(ctx); err != nil {
 		return err

@@ -44,7 +44,7 @@ const patience = 10 * time.Second
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("kv: ")
-	port := flag.Int("port", 0, "rank 0's port on 127.0.0.1, and rank r's minus r; 0 takes any free ones")
+	port := flag.Int("port", 0, "rank r serves at this port plus r, on 127.0.0.1; with 0, each takes a free port")
 	listen := flag.String("listen", "", "the `address` to serve at, as in :8000, in place of -port")
 	flag.Parse()
 	if flag.NArg() > 0 {
