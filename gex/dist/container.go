@@ -105,7 +105,18 @@ func write[T any](ctx context.Context, c *container, h *gex.BatchHandler[T], f f
 		own = f(w)
 		return nil
 	}, c.handled.Remote())
+	if errors.Is(own, gex.ErrNotSent) {
+		own = functionError{own}
+	}
 	return errors.Join(own, err)
+}
+
+// A functionError matches what a writer's function returned, except for ErrNotSent: only the
+// writer can say that of all its items.
+type functionError struct{ error }
+
+func (e functionError) Is(target error) bool {
+	return target != gex.ErrNotSent && errors.Is(e.error, target)
 }
 
 // exclusively runs f while none of the container's handlers runs.

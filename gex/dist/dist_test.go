@@ -75,6 +75,19 @@ func TestABadIndexLosesNoOtherElement(t *testing.T) {
 	})
 }
 
+func TestAWriterThatHasSentDoesNotPassOnErrNotSent(t *testing.T) {
+	onTeam(t, gex.Limits{}, func(t *testing.T, ctx context.Context, team *gex.Team) {
+		c, err := dist.NewCounter[int32](ctx, team)
+		require.NoError(t, err)
+		err = c.Add(ctx, func(a *dist.Adder[int32]) error {
+			a.Add(1, 1)
+			return errors.Join(gex.ErrNotSent, gex.ErrUnknownRank) // as from another send
+		})
+		require.ErrorIs(t, err, gex.ErrUnknownRank)
+		assert.NotErrorIs(t, err, gex.ErrNotSent, "a retry would count the key twice")
+	})
+}
+
 func errorOf[T any](_ T, err error) error { return err }
 
 func TestBadContainersAreRefused(t *testing.T) {

@@ -87,13 +87,16 @@ func (w *Writer) Run(ctx context.Context, t *Target, watchers []completion.Watch
 	}()
 	own := f()
 	returned = true
+	if errors.Is(own, errs.ErrNotSent) { // Only the writer can say that of all its items.
+		own = errs.WithoutFate(own)
+	}
 	w.Flush()
 	if w.answers != nil {
 		if err := w.answers.await(ctx, 0); err != nil {
 			own = errors.Join(own, errs.Failed("Ask", errs.OutcomeUnknown(err)))
 		}
 	}
-	return errors.Join(own, w.result())
+	return errors.Join(own, w.Err())
 }
 
 func (w *Writer) begin(ctx context.Context, t *Target, watchers []completion.Watcher) {
@@ -294,18 +297,8 @@ func (w *Writer) fail(to int, err error) {
 	}
 }
 
-// Err is result for the program. While the writer runs it never claims ErrNotSent, since
-// the program may return it, and other items may still leave.
+// Err returns the first error for each of a few ranks.
 func (w *Writer) Err() error {
-	err := w.result()
-	if w.state != nil && errors.Is(err, errs.ErrNotSent) {
-		return errs.WithoutFate(err)
-	}
-	return err
-}
-
-// result returns the first error for each of a few ranks.
-func (w *Writer) result() error {
 	if w.state != nil && w.answers != nil {
 		w.answers.takeErrors(w.fail)
 	}

@@ -162,6 +162,12 @@ func TestAWritersMistakeLosesNoOtherItem(t *testing.T) {
 		wantError(t, err, gex.ErrUnknownRank, gex.ErrOutcomeUnknown)
 		require.NotErrorIs(t, err, gex.ErrNotSent)
 		wantError(t, h.Write(ctx, func(w *gex.Writer[int64]) error { w.Add(2, 1); return w.Err() }), gex.ErrUnknownRank, gex.ErrNotSent)
+		err = h.Write(ctx, func(w *gex.Writer[int64]) error {
+			w.Add(rt.Rank(), 1000)
+			return h.Write(ctx, func(w *gex.Writer[int64]) error { w.Add(2, 1); return nil })
+		})
+		wantError(t, err, gex.ErrUnknownRank)
+		require.NotErrorIs(t, err, gex.ErrNotSent, "that was the inner writer's fate")
 		wantError(t, h.Write(ctx, nil), gex.ErrInvalid)
 		must(t, h.Write(ctx, func(w *gex.Writer[int64]) error {
 			w.Add(0, 10)
@@ -171,7 +177,7 @@ func TestAWritersMistakeLosesNoOtherItem(t *testing.T) {
 		}))
 		wantError(t, kept.Err(), gex.ErrInvalid)
 		wantError(t, rt.Quiesce(ctx), gex.ErrInvalid)
-		assert.EqualValues(t, 122, sum.Load())
+		assert.EqualValues(t, 1122, sum.Load())
 	}, silent)
 }
 
