@@ -109,9 +109,9 @@ func run(addr string, port int) error {
 	}
 
 	stop() // A handover takes as long as it needs, unless a second signal ends the process.
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	draining, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	drained := server.Shutdown(ctx)
+	drained := server.Shutdown(draining)
 	m.leave()
 	return errors.Join(drained, <-ended)
 }
