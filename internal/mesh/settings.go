@@ -94,6 +94,7 @@ func agree(mine, theirs hello) (Settings, error) {
 	agreed := a
 	agreed.Lanes = min(a.Lanes, b.Lanes)
 	agreed.RingSize = min(a.RingSize, b.RingSize)
+	agreed.Heartbeat = max(a.Heartbeat, b.Heartbeat) // Links do not use it, but the result must not depend on the order.
 	agreed.Checksum = strongerChecksum(a.Checksum, b.Checksum)
 	if err := agreed.check(); err != nil {
 		return Settings{}, fmt.Errorf("%w: ranks %d and %d would have %w", errs.ErrMismatch, ranks[0], ranks[1], err)

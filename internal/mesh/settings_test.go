@@ -18,7 +18,7 @@ func twoHellos() (a, b hello) {
 
 func TestAgreeIsTheSameOnBothRanks(t *testing.T) {
 	a, b := twoHellos()
-	a.settings.Lanes, b.settings.RingSize = 4, 1<<20
+	a.settings.Lanes, b.settings.RingSize, b.settings.Heartbeat = 4, 1<<20, testSettings.Heartbeat/2
 	a.features, b.features = featureSet{Offered: 0b011, Required: 0b010}, featureSet{Offered: 0b110}
 	for _, hellos := range [][2]hello{{a, b}, {b, a}} {
 		got, err := agree(hellos[0], hellos[1])
