@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/metrics"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -215,6 +216,13 @@ func TestFlushesThatGiveUpLeaveNothingBehind(t *testing.T) {
 	const n = 1000
 	objects := func() int64 {
 		var m runtime.MemStats
+		// Under the race detector a pool drops a quarter of what it is given, and what a
+		// dropped parker holds is garbage only once its cleanup has run.
+		runtime.GC()
+		cleanups := []metrics.Sample{{Name: "/gc/cleanups/queued:cleanups"}, {Name: "/gc/cleanups/executed:cleanups"}}
+		for metrics.Read(cleanups); cleanups[1].Value.Uint64() < cleanups[0].Value.Uint64(); metrics.Read(cleanups) {
+			runtime.Gosched()
+		}
 		runtime.GC()
 		runtime.ReadMemStats(&m)
 		return int64(m.HeapObjects)
@@ -228,7 +236,7 @@ func TestFlushesThatGiveUpLeaveNothingBehind(t *testing.T) {
 		for range n {
 			wantError(t, rt.Flush(ended()), context.Canceled)
 		}
-		require.Less(t, objects()-before, int64(n))
+		require.Less(t, objects()-before, int64(n/2))
 
 		// What the earlier calls waited for has left, but not all that this one does.
 		second, err := noop.Prepare(ctx, 0, none{}, 0)
