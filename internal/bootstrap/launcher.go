@@ -25,7 +25,7 @@ var (
 	pmiLauncher = &launcher{"PMI", "PMI_FD", "PMI_RANK", "PMI_SIZE", ""}
 	torchrun    = &launcher{"torchrun", "WORLD_SIZE", "RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"}
 	// A batch script has SLURM_PROCID too, but is no step.
-	slurm      = &launcher{"Slurm", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"}
+	slurm      = &launcher{bySlurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"}
 	kubernetes = &launcher{"Kubernetes", "JOB_COMPLETION_INDEX", "JOB_COMPLETION_INDEX", "GEX_SIZE", ""}
 	pmiPort    = &launcher{"mpiexec -pmi-port", "PMI_PORT", "PMI_ID", "GEX_SIZE", ""}
 )
@@ -87,7 +87,7 @@ func (l *launcher) disconnected(env environment) bool {
 
 func (l *launcher) title(env environment) string {
 	if l == ownLauncher && !l.byHand(env) {
-		return "gexrun"
+		return Gexrun
 	}
 	return l.name
 }
