@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"runtime/metrics"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -214,29 +213,16 @@ func TestFlushWaitsUntilMessagesHaveLeft(t *testing.T) {
 
 func TestFlushesThatGiveUpLeaveNothingBehind(t *testing.T) {
 	const n = 1000
-	objects := func() int64 {
-		var m runtime.MemStats
-		// Under the race detector a pool drops a quarter of what it is given, and what a
-		// dropped parker holds is garbage only once its cleanup has run.
-		runtime.GC()
-		cleanups := []metrics.Sample{{Name: "/gc/cleanups/queued:cleanups"}, {Name: "/gc/cleanups/executed:cleanups"}}
-		for metrics.Read(cleanups); cleanups[1].Value.Uint64() < cleanups[0].Value.Uint64(); metrics.Read(cleanups) {
-			runtime.Gosched()
-		}
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return int64(m.HeapObjects)
-	}
 	run(t, 1, func(t *testing.T, ctx context.Context, rt *gex.Runtime) {
 		noop := gex.Handle(rt, "noop", ignore[none])
 		join(t, ctx, rt)
 		first, err := noop.Prepare(ctx, 0, none{}, 0)
 		must(t, err)
-		before := objects()
+		before := int64(liveHeap().HeapObjects)
 		for range n {
 			wantError(t, rt.Flush(ended()), context.Canceled)
 		}
-		require.Less(t, objects()-before, int64(n/2))
+		require.Less(t, int64(liveHeap().HeapObjects)-before, int64(n/2))
 
 		// What the earlier calls waited for has left, but not all that this one does.
 		second, err := noop.Prepare(ctx, 0, none{}, 0)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -108,7 +107,7 @@ func TestShrinkAndFreeKeepNoTeam(t *testing.T) {
 			}
 			must(t, rt.Barrier(ctx))
 			if rt.Rank() == 0 {
-				*heap = liveHeap()
+				*heap = liveHeap().HeapAlloc
 			}
 			must(t, rt.Barrier(ctx))
 		}
@@ -117,14 +116,6 @@ func TestShrinkAndFreeKeepNoTeam(t *testing.T) {
 	})
 	t.Logf("%d bytes for each round and rank", (int64(after)-int64(before))/rounds/2)
 	require.Less(t, after, before+2*rounds*512, "a round keeps more than 512 bytes")
-}
-
-func liveHeap() uint64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // empties the pools
-	runtime.ReadMemStats(&stats)
-	return stats.HeapAlloc
 }
 
 func TestAPayloadHasNoSpareCapacity(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -325,10 +324,7 @@ func TestRegisteringAndFreeingLeavesMemoryFlat(t *testing.T) {
 					must(t, errors.Join(err, rt.Barrier(ctx), h.Free(), endpoint.Free()))
 				}
 				must(t, rt.Quiesce(ctx))
-				var m runtime.MemStats
-				runtime.GC()
-				runtime.GC() // the second empties the pools
-				runtime.ReadMemStats(&m)
+				m := liveHeap()
 				must(t, rt.Barrier(ctx))
 				return int64(m.HeapAlloc)
 			}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"runtime"
+	"runtime/metrics"
 	"strings"
 	"sync"
 	"testing"
@@ -148,3 +150,17 @@ func wantDown(t *testing.T, err error, rank int, causes ...error) {
 
 // withoutHeartbeats keeps their traffic from hiding a lost wake-up.
 var withoutHeartbeats = gextest.Config(gex.Config{Heartbeat: time.Hour})
+
+// liveHeap measures the heap without its garbage. The second collection empties the pools.
+// It waits for the cleanups that the first has queued: under the race detector a pool drops
+// a quarter of what it is given, and what a dropped parker holds is garbage only after those.
+func liveHeap() (stats runtime.MemStats) {
+	runtime.GC()
+	cleanups := []metrics.Sample{{Name: "/gc/cleanups/queued:cleanups"}, {Name: "/gc/cleanups/executed:cleanups"}}
+	for metrics.Read(cleanups); cleanups[1].Value.Uint64() < cleanups[0].Value.Uint64(); metrics.Read(cleanups) {
+		runtime.Gosched()
+	}
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats
+}
