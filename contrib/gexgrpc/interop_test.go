@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,6 +18,7 @@ import (
 	"github.com/activemsg/activemsg/contrib/gexgrpc"
 	"github.com/activemsg/activemsg/gex"
 	"github.com/activemsg/activemsg/gex/gextest"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 // panicOnFatal turns the failure of an interop case, which would end the process, into a panic.
@@ -77,10 +77,7 @@ func TestInterop(t *testing.T) {
 func TestInteropFromAClientOfAnOpenJob(t *testing.T) {
 	for _, transport := range []string{"auto", "unix", "tcp"} {
 		t.Run(transport, func(t *testing.T) {
-			free, err := net.Listen("tcp", "127.0.0.1:0")
-			require.NoError(t, err)
-			require.NoError(t, free.Close())
-			ctx, addr, secret := t.Context(), free.Addr().String(), []byte("the secret of the clients")
+			ctx, addr, secret := t.Context(), testport.Reserve(t), []byte("the secret of the clients")
 			member, err := gex.New(gex.Config{Open: true, Size: 1, Addr: addr, Secret: []byte("the secret of the job"), ClientSecret: secret})
 			require.NoError(t, err)
 			pb.RegisterTestServiceServer(gexgrpc.New(member, gexgrpc.Config{ForClients: true}), identified{interop.NewTestServer()})

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 // A local member runs in the test's process.
@@ -28,7 +29,7 @@ type local struct {
 func formLocally(t *testing.T, c *checker, size int, onChange func()) []*local {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	t.Cleanup(cancel)
-	addr, joined := freeAddr(t), make(chan error, size)
+	addr, joined := testport.Reserve(t), make(chan error, size)
 	var members []*local
 	for rank := range size {
 		rt, err := gex.New(gex.Config{

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -20,9 +19,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/atomic"
 
 	"github.com/activemsg/activemsg/internal/bootstrap"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 // An openJob is real processes, with a checker in front of them.
@@ -59,27 +58,13 @@ func newOpenJob(t *testing.T, transport string) *openJob {
 	require.NoError(t, err)
 	if transport == "tcp" {
 		for range 6 {
-			j.ports = append(j.ports, freeAddr(t))
+			j.ports = append(j.ports, testport.Reserve(t))
 		}
 		addr = strings.Join(j.ports, ",")
 	}
 	j.env = append(os.Environ(), "GEX_OPEN=1", "GEX_ADDR="+addr, "GEX_TRANSPORT="+transport,
 		fmt.Sprint("GEX_SECRET=the secret of job ", rand.Uint64()), "GORACE=atexit_sleep_ms=0")
 	return j
-}
-
-var lastPort = atomic.NewInt64(rand.Int64N(20000))
-
-// freeAddr takes a port below those that the system hands out, which stays free while a rank restarts.
-func freeAddr(t *testing.T) string {
-	for range 1000 {
-		if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 10000+lastPort.Inc()%20000)); err == nil {
-			require.NoError(t, l.Close())
-			return l.Addr().String()
-		}
-	}
-	require.Fail(t, "no port is free")
-	return ""
 }
 
 // form starts the job, and gives every key a value.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/reach"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 func TestBind(t *testing.T) {
@@ -59,7 +60,7 @@ func TestBadListenOrAdvertise(t *testing.T) {
 }
 
 func TestMasterAddrInBrackets(t *testing.T) {
-	addr := freePort(t, "::1")
+	addr := testport.ReserveOn(t, "::1")
 	var jobs []*Job
 	for rank, host := range []string{"[::1]", "::1"} {
 		j, err := detect(Options{}, envOf(fmt.Sprintf("RANK=%d WORLD_SIZE=2 MASTER_ADDR=%s GEX_ADDR=%s GEX_SECRET=s", rank, host, addr[len("[::1]"):])))
@@ -72,7 +73,7 @@ func TestMasterAddrInBrackets(t *testing.T) {
 
 func TestRankZeroTakesLinksOnTheJobsPort(t *testing.T) {
 	o := localOptions(t, 2)
-	o.Addr = freePort(t, "127.0.0.1")
+	o.Addr = testport.Reserve(t)
 	_, port, _ := net.SplitHostPort(o.Addr)
 	o.Listen = ":" + port
 	join := func(ctx context.Context, j *Job) error {
@@ -105,7 +106,7 @@ func TestRankZeroTakesLinksOnTheJobsPort(t *testing.T) {
 func TestWrongSecretIsFinalBesideAClosedAddress(t *testing.T) {
 	const closed = "127.0.0.1:1"
 	o := localOptions(t, 2)
-	o.Addr = freePort(t, "127.0.0.1")
+	o.Addr = testport.Reserve(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	leader := start(ctx, newJob(t, o, 0), nil)
 	defer leader()

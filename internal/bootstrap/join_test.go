@@ -20,6 +20,7 @@ import (
 
 	"github.com/activemsg/activemsg/internal/auth"
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -30,23 +31,6 @@ func localOptions(t *testing.T, size int) Options {
 	addr, err := LocalAddr()
 	require.NoError(t, err)
 	return Options{Size: size, Addr: addr, Secret: []byte("secret")}
-}
-
-// freePort leaves a connection on the port. That keeps the system from giving
-// it to another process, and does not keep a listener from binding it.
-func freePort(t *testing.T, host string) string {
-	l, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
-	if err != nil {
-		t.Skip("no such loopback address here: ", err)
-	}
-	defer l.Close()
-	dialled, err := net.Dial("tcp", l.Addr().String())
-	require.NoError(t, err)
-	t.Cleanup(func() { dialled.Close() })
-	accepted, err := l.Accept()
-	require.NoError(t, err)
-	t.Cleanup(func() { accepted.Close() })
-	return l.Addr().String()
 }
 
 // newJob has a narrow tree, so that a few ranks make it deep, and waits for a
@@ -129,7 +113,7 @@ func TestJoin(t *testing.T) {
 			t.Run(fmt.Sprint(host, "/", size), func(t *testing.T) {
 				o := localOptions(t, size)
 				if host != "unix" {
-					o.Addr, o.TLS = freePort(t, host), size == 2
+					o.Addr, o.TLS = testport.ReserveOn(t, host), size == 2
 				}
 				results := joinAll(t.Context(), newJobs(t, o), nil)
 				requireJoined(t, results)
@@ -263,7 +247,7 @@ func TestRankZeroNeverComes(t *testing.T) {
 
 func TestRankZeroFallsSilent(t *testing.T) {
 	o, deadline := localOptions(t, 2), newExpiring()
-	l, err := listenAt(t.Context(), o.Addr)
+	l, err := listenAt(o.Addr)
 	require.NoError(t, err)
 	j := newJob(t, o, 1)
 	j.grace = time.Millisecond
@@ -317,7 +301,7 @@ func TestMismatchFailsBothEnds(t *testing.T) {
 		"TLS is":                              func(o *Options) { o.TLS = true },
 	} {
 		o := localOptions(t, 2)
-		o.Addr = freePort(t, "127.0.0.1")
+		o.Addr = testport.Reserve(t)
 		other := o
 		change(&other)
 		for _, r := range joinAll(t.Context(), []*Job{newJob(t, o, 0), newJob(t, other, 1)}, nil) {

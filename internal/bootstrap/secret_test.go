@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 func TestSecretFile(t *testing.T) {
@@ -63,7 +64,7 @@ func TestSecretInFIPSOnlyMode(t *testing.T) {
 		return
 	}
 	o := localOptions(t, 2)
-	o.Addr, o.TLS, o.Secret = freePort(t, "127.0.0.1"), true, []byte("fourteen bytes")
+	o.Addr, o.TLS, o.Secret = testport.Reserve(t), true, []byte("fourteen bytes")
 	requireJoined(t, joinAll(t.Context(), newJobs(t, o), nil))
 
 	o.Secret = o.Secret[1:]

@@ -1,3 +1,3 @@
-// Package reach opens a rank's TCP listener where the settings say, and finds
+// Package reach opens a rank's listeners where the settings say, and finds
 // which of another process's addresses leads to it.
 package reach

@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"log"
 	"log/slog"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"runtime"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,6 +19,7 @@ import (
 
 	"github.com/activemsg/activemsg/gex"
 	"github.com/activemsg/activemsg/internal/bootstrap"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 // programs are what this binary runs in place of its tests, as a process of one of them.
@@ -97,7 +95,7 @@ func newJob(t *testing.T, transport string) *job {
 		return j
 	}
 	for range 6 {
-		j.ports = append(j.ports, freeAddr(t))
+		j.ports = append(j.ports, testport.Reserve(t))
 	}
 	j.config.Addr = strings.Join(j.ports, ",")
 	return j
@@ -205,22 +203,3 @@ func (m *member) crash() { m.Abort(errors.New("it has crashed")) }
 func sized(n int) func(gex.JobView) bool {
 	return func(v gex.JobView) bool { return len(v.Members) == n }
 }
-
-// freeAddr returns a loopback address that nothing listens at. Its port lies below those that the
-// system hands out, so it stays free while a rank restarts.
-func freeAddr(t *testing.T) string {
-	for range 1000 {
-		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 10000+(firstPort+nextPort.Add(1))%20000))
-		if err == nil {
-			require.NoError(t, l.Close())
-			return l.Addr().String()
-		}
-	}
-	require.Fail(t, "no port is free")
-	return ""
-}
-
-var (
-	firstPort = rand.Int64N(20000)
-	nextPort  atomic.Int64
-)

@@ -37,7 +37,7 @@ type relay struct {
 }
 
 func (f *fleet) newRelay(to string, last int) *relay {
-	l, err := net.Listen("tcp", freeAddr(f.T))
+	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(f, err)
 	released, release := context.WithCancel(f.ctx)
 	r := &relay{Listener: l, release: release}

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 func TestEveryRankRestarts(t *testing.T) {
@@ -261,7 +262,7 @@ func TestRefusals(t *testing.T) {
 			text   string
 		}{
 			{func(c *gex.Config) { c.Secret = []byte("the secret of another job") }, gex.ErrAuth, "secret"},
-			{func(c *gex.Config) { c.Rank = 0; c.Listen = freeAddr(j.T) }, gex.ErrConfig, "rank 0 is taken"},
+			{func(c *gex.Config) { c.Rank = 0; c.Listen = testport.Reserve(j.T) }, gex.ErrConfig, "rank 0 is taken"},
 			{func(c *gex.Config) { c.Rank = 1 }, gex.ErrConfig, "rank 1 is taken"},
 			{func(c *gex.Config) { c.Size = 3 }, gex.ErrMismatch, "formed with 2 ranks"},
 			{func(c *gex.Config) { c.Limits.Window = 1 << 16 }, gex.ErrMismatch, "Limits.Window"},

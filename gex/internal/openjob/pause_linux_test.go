@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/activemsg/activemsg/gex"
+	"github.com/activemsg/activemsg/internal/testport"
 )
 
 // These mostly sleep, so they all run at once.
@@ -60,7 +61,7 @@ func replaceSilentMember(f *fleet) {
 	old := all[1]
 	old.pause()
 	if f.ports != nil {
-		f.ports[1] = freeAddr(f.T)
+		f.ports[1] = testport.Reserve(f.T)
 	}
 	all[1] = f.start(1)
 	f.settle(all...)

@@ -2,7 +2,6 @@ package reach
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -47,7 +46,7 @@ func (b Binding) Listen(keepAlive time.Duration) (*Listener, error) {
 	config.SetMultipathTCP(false)
 	ip := cmp.Or(b.IP, Loopback)
 	for port := b.Ports.First; ; port++ {
-		l, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(ip, port).String())
+		l, err := Listen(config, "tcp", netip.AddrPortFrom(ip, port).String())
 		switch taken := errors.Is(err, syscall.EADDRINUSE) && port != 0; {
 		case err == nil:
 			return b.describe(l, ip), nil

@@ -1,0 +1,68 @@
+package reach
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// execTime bounds the wait for a child to drop its copy of a socket.
+const execTime = 5 * time.Second
+
+// Listen is config.Listen for an address that is dialled or taken again right after Close.
+//
+// A child that the program starts has a copy of every socket from its fork until its exec,
+// and a listener works while any copy is open. So Close shuts the socket down first, which
+// refuses further connections and frees a TCP port. A Unix name stays taken until the last
+// copy has gone, so Listen waits for a name that is taken but refuses connections.
+func Listen(config net.ListenConfig, network, addr string) (net.Listener, error) {
+	for deadline := time.Now().Add(execTime); ; time.Sleep(time.Millisecond) {
+		l, err := config.Listen(context.Background(), network, addr)
+		if err == nil {
+			return &listener{socket: l.(socket)}, nil
+		}
+		lingers := network == "unix" && errors.Is(err, syscall.EADDRINUSE) && refuses(addr)
+		if !lingers || time.Now().After(deadline) {
+			return nil, err
+		}
+	}
+}
+
+func refuses(name string) bool {
+	conn, err := net.Dial("unix", name)
+	if err == nil {
+		conn.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED)
+}
+
+type socket interface {
+	net.Listener
+	syscall.Conn
+}
+
+type listener struct {
+	socket
+	closing atomic.Bool
+}
+
+// Accept reports the failure that the shutdown causes as the close that follows it.
+func (l *listener) Accept() (net.Conn, error) {
+	conn, err := l.socket.Accept()
+	if err != nil && l.closing.Load() {
+		return nil, net.ErrClosed
+	}
+	return conn, err
+}
+
+func (l *listener) Close() error {
+	l.closing.Store(true)
+	if raw, err := l.SyscallConn(); err == nil {
+		// This fails only once closed, or on a system that cannot shut a listener down.
+		_ = raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RD) })
+	}
+	return l.socket.Close()
+}
