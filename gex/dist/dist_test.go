@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -267,6 +268,31 @@ func TestAWorklistCannotOverflow(t *testing.T) {
 		}))
 		assert.Equal(t, 1+30+900+27_000, len(levels))
 		assert.True(t, slices.IsSorted(levels), "breadth first")
+	})
+}
+
+func TestALargeRoundIsExpandedInOrderAndOnceThoughARunFails(t *testing.T) {
+	const n = 5000
+	onTeam(t, gex.Limits{}, func(t *testing.T, ctx context.Context, team *gex.Team) {
+		l, err := dist.NewWorklist[int](ctx, team, nil)
+		require.NoError(t, err)
+		next := team.Ranks()[(team.Rank()+1)%3]
+		require.NoError(t, l.Add(ctx, func(w *gex.Writer[int]) error { w.AddSlice(next, rand.New(rand.NewPCG(1, 2)).Perm(n)); return nil }))
+		done, obstacle := 0, errors.New("the program's own")
+		expand := func(_ *gex.Writer[int], item int) error {
+			if item != done {
+				return fmt.Errorf("item %d came in the place of %d", item, done)
+			}
+			if item == n/2 && obstacle != nil {
+				return obstacle
+			}
+			done++
+			return nil
+		}
+		assert.ErrorIs(t, l.Run(ctx, expand), obstacle)
+		obstacle = nil
+		assert.NoError(t, l.Run(ctx, expand))
+		assert.Equal(t, n, done)
 	})
 }
 

@@ -90,13 +90,16 @@ func (l *Worklist[T]) write(ctx context.Context, f func(w *gex.Writer[T]) error)
 // any. expand runs on the caller's goroutine, and adds further items with the writer.
 //
 // The members go in rounds: all that one round adds is accepted before the next round
-// expands any of it. So a search is breadth first.
+// expands any of it. So a search is breadth first. Within a round the order is not
+// promised. A large one is expanded in about the order of its items' first fields, if
+// those are integers, so put first the index at which expand looks into its arrays.
 //
 // If expand fails, the members stop after that round, the others with ErrStopped. That
 // item, and all that were not expanded, stay queued for another Run, which first ends
 // that round.
 func (l *Worklist[T]) Run(ctx context.Context, expand func(w *gex.Writer[T], item T) error) error {
 	return l.use("Run", func() error {
+		sort := sorterFor[T]()
 		var failed error
 		if expand == nil {
 			failed = errNoFunction
@@ -111,6 +114,7 @@ func (l *Worklist[T]) Run(ctx context.Context, expand func(w *gex.Writer[T], ite
 			case unfinished:
 			case more:
 				l.round, l.next = l.next, nil
+				sort(l.round)
 			default:
 				l.round, l.next = nil, nil
 				return nil
