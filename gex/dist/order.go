@@ -25,21 +25,23 @@ func sorterFor[T any]() func(items []T) {
 	for first.Kind() == reflect.Struct && first.NumField() > 0 {
 		first = first.Field(0).Type
 	}
-	zero := reflect.Zero(first)
-	integer := zero.CanInt() || zero.CanUint()
-	switch {
-	case small && integer && first.Size() == 4:
-		return new(sorter[T, uint32]).sort
-	case small && integer && first.Size() == 8:
-		return new(sorter[T, uint64]).sort
+	if small {
+		switch first.Kind() {
+		case reflect.Int32:
+			return new(sorter[T, int32]).sort
+		case reflect.Uint32:
+			return new(sorter[T, uint32]).sort
+		case reflect.Int, reflect.Int64, reflect.Uint, reflect.Uint64:
+			return new(sorter[T, int64]).sort
+		}
 	}
 	return func([]T) {}
 }
 
 // A sorter orders items of type T that start with an index of type I.
-type sorter[T any, I uint32 | uint64] struct{ scratch []T }
+type sorter[T any, I int32 | uint32 | int64] struct{ scratch []T }
 
-func (*sorter[T, I]) index(item *T) uint64 { return uint64(*(*I)(unsafe.Pointer(item))) }
+func (*sorter[T, I]) index(item *T) int64 { return int64(*(*I)(unsafe.Pointer(item))) }
 
 // sort is a stable radix sort on the two highest digits in which the indices differ. The lower
 // bits would gain nothing, since such neighbours share their pages. Numbers that lie more than
@@ -48,11 +50,11 @@ func (s *sorter[T, I]) sort(items []T) {
 	if len(items) < minSorted {
 		return
 	}
-	least, most := uint64(math.MaxUint64), uint64(0)
+	least, most := int64(math.MaxInt64), int64(math.MinInt64)
 	for i := range items {
 		least, most = min(least, s.index(&items[i])), max(most, s.index(&items[i]))
 	}
-	width := bits.Len64(most - least)
+	width := bits.Len64(uint64(most - least))
 	if width == 0 || width > 32 {
 		return
 	}
@@ -63,18 +65,18 @@ func (s *sorter[T, I]) sort(items []T) {
 }
 
 // distribute copies items in the order of one digit of their indices, counted from least.
-func (s *sorter[T, I]) distribute(to, from []T, least uint64, shift uint) {
+func (s *sorter[T, I]) distribute(to, from []T, least int64, shift uint) {
 	const digits = 1 << digitBits
 	var starts [digits]int
 	for i := range from {
-		starts[(s.index(&from[i])-least)>>shift%digits]++
+		starts[uint64(s.index(&from[i])-least)>>shift%digits]++
 	}
 	sum := 0
 	for digit, count := range &starts {
 		starts[digit], sum = sum, sum+count
 	}
 	for i := range from {
-		start := &starts[(s.index(&from[i])-least)>>shift%digits]
+		start := &starts[uint64(s.index(&from[i])-least)>>shift%digits]
 		to[*start] = from[i]
 		*start++
 	}

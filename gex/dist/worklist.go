@@ -31,8 +31,9 @@ const maxItem = 512
 //
 // accept, unless it is nil, sees each item as it arrives, and says whether to queue it. A
 // search marks its vertices there, so that the queue holds each once. It runs as a plain
-// handler, possibly while Run expands other items, so what it changes Run must not read.
-// If it panics, that item alone is dropped, and the sender's Run or Sync fails.
+// handler, possibly while Run expands other items, so expand needs atomics or a lock to read
+// what accept changes. If it panics, that item alone is dropped, and the sender's Run or
+// Sync fails.
 func NewWorklist[T any](ctx context.Context, team *gex.Team, accept func(item T) bool) (*Worklist[T], error) {
 	l := new(Worklist[T])
 	if err := l.init(team, "Worklist["+nameOf[T]()+"]"); err != nil {
@@ -91,12 +92,13 @@ func (l *Worklist[T]) write(ctx context.Context, f func(w *gex.Writer[T]) error)
 //
 // The members go in rounds: all that one round adds is accepted before the next round
 // expands any of it. So a search is breadth first. Within a round the order is not
-// promised. A large one is expanded in about the order of its items' first fields, if
-// those are integers, so put first the index at which expand looks into its arrays.
+// promised. For speed, start an item with the index at which expand looks into its arrays:
+// Run roughly sorts a large round by an integer of 4 or 8 bytes that starts items of at
+// most 32 bytes.
 //
 // If expand fails, the members stop after that round, the others with ErrStopped. That
 // item, and all that were not expanded, stay queued for another Run, which first ends
-// that round.
+// that round. Run does not recover a panic in expand, and cannot be resumed after one.
 func (l *Worklist[T]) Run(ctx context.Context, expand func(w *gex.Writer[T], item T) error) error {
 	return l.use("Run", func() error {
 		sort := sorterFor[T]()
