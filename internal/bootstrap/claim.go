@@ -1,12 +1,17 @@
 package bootstrap
 
 import (
+	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
+
+	"github.com/activemsg/activemsg/internal/reach"
 )
 
 // A claim shows a rank's descendants that the rank in their environment is taken,
@@ -15,9 +20,14 @@ import (
 type claim struct {
 	place string // It is empty if no launcher gave the rank.
 
-	mu     sync.Mutex
-	socket net.PacketConn
+	socket net.PacketConn // Guarded by claimed.
 }
+
+// claimed has the places that runtimes of this process hold.
+var claimed = struct {
+	sync.Mutex
+	places map[string]bool
+}{places: map[string]bool{}}
 
 func (c *claim) possible() bool { return c.place != "" && runtime.GOOS == "linux" }
 
@@ -25,21 +35,29 @@ func (c *claim) name(pid int) string {
 	return fmt.Sprintf("@gex-rank-%d-%.12x", pid, sha256.Sum256([]byte(c.place)))
 }
 
-// take does nothing if another runtime of this process has the claim.
+// take does nothing if another runtime of this process has the claim. If the name is taken
+// all the same, a child has a copy of an earlier claim's socket, until its exec.
 func (c *claim) take() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.possible() && c.socket == nil {
-		c.socket, _ = net.ListenPacket("unixgram", c.name(os.Getpid()))
+	claimed.Lock()
+	defer claimed.Unlock()
+	if !c.possible() || claimed.places[c.place] {
+		return
 	}
+	_ = reach.AwaitExec(context.Background(), func() bool { // That context never ends.
+		var err error
+		c.socket, err = net.ListenPacket("unixgram", c.name(os.Getpid()))
+		return errors.Is(err, syscall.EADDRINUSE)
+	})
+	claimed.places[c.place] = c.socket != nil
 }
 
 func (c *claim) release() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	claimed.Lock()
+	defer claimed.Unlock()
 	if c.socket != nil {
 		c.socket.Close()
 		c.socket = nil
+		delete(claimed.places, c.place)
 	}
 }
 

@@ -247,7 +247,7 @@ func TestRankZeroNeverComes(t *testing.T) {
 
 func TestRankZeroFallsSilent(t *testing.T) {
 	o, deadline := localOptions(t, 2), newExpiring()
-	l, err := listenAt(o.Addr)
+	l, err := listenAt(t.Context(), o.Addr)
 	require.NoError(t, err)
 	j := newJob(t, o, 1)
 	j.grace = time.Millisecond

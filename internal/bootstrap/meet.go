@@ -44,7 +44,7 @@ func (inv invitation) encode() []byte {
 // open starts rank 0's listener and makes it known. It returns what the other ranks dial.
 func (r *round) open(ctx context.Context) (net.Listener, []string, error) {
 	if r.carrier == nil {
-		l, err := r.listenAtAddr()
+		l, err := r.listenAtAddr(ctx)
 		return l, []string{r.addr}, err
 	}
 	l, addrs, err := r.listenAnywhere(ctx)
@@ -109,18 +109,18 @@ func (r *round) listenAnywhere(ctx context.Context) (net.Listener, []string, err
 
 // listenAtAddr listens where the job's address leads. Behind NAT that address is not
 // this host's own, and its port may be the one that is forwarded to GEX_LISTEN's.
-func (r *round) listenAtAddr() (net.Listener, error) {
+func (r *round) listenAtAddr(ctx context.Context) (net.Listener, error) {
 	settings := r.listening
 	if settings.advertisedHost == "" || network(r.addr) == "unix" {
-		return listenAt(r.addr)
+		return listenAt(ctx, r.addr)
 	}
 	host, port, _ := net.SplitHostPort(r.addr)
 	if port == strconv.Itoa(int(settings.advertisedPort)) {
 		port = settings.ports.String()
 	}
-	l, err := listenAt(net.JoinHostPort(host, port))
+	l, err := listenAt(ctx, net.JoinHostPort(host, port))
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {
-		return listenAt(net.JoinHostPort(settings.host, port))
+		return listenAt(ctx, net.JoinHostPort(settings.host, port))
 	}
 	return l, err
 }
@@ -128,15 +128,18 @@ func (r *round) listenAtAddr() (net.Listener, error) {
 // listenAt listens on exactly addr if that is a literal address or localhost.
 // Any other name may mean something else here than on other hosts (Debian maps
 // a host's own name to 127.0.1.1) or not be in DNS yet, so only its port is used.
-func listenAt(addr string) (net.Listener, error) {
+func listenAt(ctx context.Context, addr string) (net.Listener, error) {
 	bind := addr
 	if isHostName(addr) {
 		_, port, _ := net.SplitHostPort(addr)
 		bind = ":" + port
 	}
-	l, err := reach.Listen(net.ListenConfig{}, network(addr), bind)
+	l, err := reach.Listen(ctx, net.ListenConfig{}, network(addr), bind)
 	if err == nil {
 		return l, nil
+	}
+	if errors.Is(err, ctx.Err()) {
+		return nil, fmt.Errorf("rank 0 stopped waiting for %s to become free: %w", addr, err)
 	}
 	remedy := "give an address of rank 0's host, or behind NAT set GEX_ADVERTISE"
 	if errors.Is(err, syscall.EADDRINUSE) {

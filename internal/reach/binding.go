@@ -2,6 +2,7 @@ package reach
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -46,7 +47,7 @@ func (b Binding) Listen(keepAlive time.Duration) (*Listener, error) {
 	config.SetMultipathTCP(false)
 	ip := cmp.Or(b.IP, Loopback)
 	for port := b.Ports.First; ; port++ {
-		l, err := Listen(config, "tcp", netip.AddrPortFrom(ip, port).String())
+		l, err := Listen(context.Background(), config, "tcp", netip.AddrPortFrom(ip, port).String())
 		switch taken := errors.Is(err, syscall.EADDRINUSE) && port != 0; {
 		case err == nil:
 			return b.describe(l, ip), nil

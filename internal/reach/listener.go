@@ -1,6 +1,7 @@
 package reach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -18,17 +19,29 @@ const execTime = 5 * time.Second
 // and a listener works while any copy is open. So Close shuts the socket down first, which
 // refuses further connections and frees a TCP port. A Unix name stays taken until the last
 // copy has gone, so Listen waits for a name that is taken but refuses connections.
-func Listen(config net.ListenConfig, network, addr string) (net.Listener, error) {
-	for deadline := time.Now().Add(execTime); ; time.Sleep(time.Millisecond) {
-		l, err := config.Listen(context.Background(), network, addr)
-		if err == nil {
-			return &listener{socket: l.(socket)}, nil
-		}
-		lingers := network == "unix" && errors.Is(err, syscall.EADDRINUSE) && refuses(addr)
-		if !lingers || time.Now().After(deadline) {
-			return nil, err
+// ctx bounds only that wait.
+func Listen(ctx context.Context, config net.ListenConfig, network, addr string) (net.Listener, error) {
+	var l net.Listener
+	var err error
+	ended := AwaitExec(ctx, func() bool {
+		l, err = config.Listen(context.WithoutCancel(ctx), network, addr)
+		return network == "unix" && errors.Is(err, syscall.EADDRINUSE) && refuses(addr)
+	})
+	if err != nil {
+		return nil, cmp.Or(ended, err)
+	}
+	return &listener{socket: l.(socket)}, nil
+}
+
+// AwaitExec calls bind again while that says that a child may still hold its name, for a few
+// seconds at most. It fails only if ctx ends first.
+func AwaitExec(ctx context.Context, bind func() (held bool)) error {
+	for deadline := time.Now().Add(execTime); bind() && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if err := ctx.Err(); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 func refuses(name string) bool {

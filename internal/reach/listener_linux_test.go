@@ -1,6 +1,7 @@
 package reach
 
 import (
+	"context"
 	"crypto/rand"
 	"net"
 	"os"
@@ -21,12 +22,19 @@ func inherit(t *testing.T, l net.Listener) *os.File {
 }
 
 func TestAnAddressIsFreeAfterCloseThoughAChildHasTheSocket(t *testing.T) {
-	// No other test uses this loopback address, so none can take the port meanwhile.
-	for network, addr := range map[string]string{"tcp": "127.0.0.77:0", "unix": "@gex-" + rand.Text()} {
+	for network, addr := range map[string]string{"tcp": "127.0.0.1:0", "unix": "@gex-" + rand.Text()} {
 		t.Run(network, func(t *testing.T) {
-			l, err := Listen(net.ListenConfig{}, network, addr)
+			l, err := Listen(t.Context(), net.ListenConfig{}, network, addr)
 			require.NoError(t, err)
 			addr := l.Addr().String()
+			if network == "tcp" { // A connection keeps the port from being given to another test.
+				dialled, err := net.Dial(network, addr)
+				require.NoError(t, err)
+				defer dialled.Close()
+				taken, err := l.Accept()
+				require.NoError(t, err)
+				defer taken.Close()
+			}
 			child := inherit(t, l)
 			accepted := make(chan error, 1)
 			go func() {
@@ -39,12 +47,16 @@ func TestAnAddressIsFreeAfterCloseThoughAChildHasTheSocket(t *testing.T) {
 			assert.ErrorIs(t, err, syscall.ECONNREFUSED)
 
 			if network == "unix" {
+				ended, cancel := context.WithCancel(t.Context())
+				cancel()
+				_, err = Listen(ended, net.ListenConfig{}, network, addr)
+				assert.ErrorIs(t, err, context.Canceled)
 				time.AfterFunc(20*time.Millisecond, func() { child.Close() })
 			}
-			again, err := Listen(net.ListenConfig{}, network, addr)
+			again, err := Listen(t.Context(), net.ListenConfig{}, network, addr)
 			require.NoError(t, err)
 			defer again.Close()
-			_, err = Listen(net.ListenConfig{}, network, addr)
+			_, err = Listen(t.Context(), net.ListenConfig{}, network, addr)
 			assert.ErrorIs(t, err, syscall.EADDRINUSE, "an open listener keeps its address")
 		})
 	}

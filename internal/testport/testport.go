@@ -15,6 +15,7 @@ func Reserve(t testing.TB) string { return ReserveOn(t, "127.0.0.1") }
 
 // ReserveOn is Reserve for a given address of this host. It leaves a connection on the port,
 // which keeps the system from handing the port out, and does not keep a listener from binding it.
+// The same port of the host's other addresses is not reserved.
 func ReserveOn(t testing.TB, host string) string {
 	t.Helper()
 	keep := func(conn net.Conn, err error) {
@@ -23,7 +24,7 @@ func ReserveOn(t testing.TB, host string) string {
 		}
 		t.Cleanup(func() { conn.Close() })
 	}
-	l, err := reach.Listen(net.ListenConfig{}, "tcp", net.JoinHostPort(host, "0"))
+	l, err := reach.Listen(t.Context(), net.ListenConfig{}, "tcp", net.JoinHostPort(host, "0"))
 	if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT) {
 		t.Skip("this host has no such address: ", err)
 	}
