@@ -119,9 +119,15 @@ func (h *host) resetConnections() {
 // then carries the link, and the other has been closed.
 func awaitVisit(a, b *host, network string) {
 	a.t.Helper()
+	awaitClosed(a, b, "dst "+network)
+}
+
+// awaitClosed waits until either host has closed a connection that ss finds by the filter.
+func awaitClosed(a, b *host, filter string) {
+	a.t.Helper()
 	require.Eventually(a.t, func() bool {
 		return slices.ContainsFunc([]*host{a, b}, func(h *host) bool {
-			out, _ := h.command(nil, "ss", "-Htn", "state", "time-wait", "dst", network).Output()
+			out, _ := h.command(nil, "ss", "-Htn", "state", "time-wait", filter).Output()
 			return len(out) > 0
 		})
 	}, 10*time.Second, 10*time.Millisecond)

@@ -133,16 +133,20 @@ func TestWarningsGiveTheLastDial(t *testing.T) {
 	}
 }
 
-// Rank 0 has no link to rank 3, whose neighbours die with it.
+// Rank 0 has no link to ranks 5 and 6, whose neighbours die with them.
 func TestRefusalCountsOnceTheNeighbourIsDown(t *testing.T) {
 	n := newNetwork(t, 2)
-	job := []string{"GEX_SIZE=8", "GEX_ADDR=" + n.hosts[0].ip4 + ":7000", secret()}
+	job := []string{"GEX_SIZE=11", "GEX_ADDR=" + n.hosts[0].ip4 + ":7000", secret()}
 	var ranks []*process
-	for number := range 8 {
-		ranks = append(ranks, n.hosts[min(number, 1)].startRank(number, "outlive", job...))
+	for number := range 11 {
+		ranks = append(ranks, n.hosts[min(number, 1)].startRank(number, "outlive", append(job, fmt.Sprint("GEX_LISTEN=:", 7000+number))...))
 	}
 	for _, p := range ranks {
 		p.expect(t, "joined")
+	}
+	// Join does not wait for rank 0 to dial back those that have dialled it.
+	for _, number := range []int{3, 7, 9, 10} {
+		awaitClosed(n.hosts[0], n.hosts[1], fmt.Sprintf("sport = :%d or dport = :%[1]d", 7000+number))
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
 		for _, p := range ranks[1:] {

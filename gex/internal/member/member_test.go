@@ -13,6 +13,7 @@ import (
 	"github.com/activemsg/activemsg/gex/internal/peer"
 	"github.com/activemsg/activemsg/internal/directory"
 	"github.com/activemsg/activemsg/internal/errs"
+	"github.com/activemsg/activemsg/internal/mesh"
 )
 
 const forever = 1000 * time.Hour
@@ -225,6 +226,20 @@ func TestAFirewallThatRefusesIsNoExit(t *testing.T) {
 	w.run(3 * heartbeat)
 	for _, n := range w.nodes {
 		assert.Empty(t, n.fates)
+	}
+}
+
+func TestARefusalCountsAgainOnceTheRankIsKnownToHaveBeenReached(t *testing.T) {
+	for _, gap := range []time.Duration{0, time.Millisecond} {
+		w := newWorld(2, 1, nil)
+		w.run(heartbeat)
+		w.cut(0, 1, forever)
+		w.nodes[0].Refused(1, false, errors.New("it was never reached"))
+		w.run(gap)
+		require.NoError(t, w.downAt(0, 1), "it may dial again")
+		w.nodes[0].Refused(1, true, mesh.ErrGone)
+		w.run(time.Millisecond)
+		assert.ErrorIs(t, w.downAt(0, 1), mesh.ErrGone)
 	}
 }
 

@@ -35,14 +35,14 @@ type suspect struct {
 	refusal  *refusal        // set while one awaits a witness
 	excused  int             // the beats of its silence up to the last at which the path worked
 	refused  bool            // there has been one
+	reached  bool            // it was at an address where the rank had been reached
 	givenUp  error           // the cause, if it is down here and that has not been spread
 }
 
 // A refusal is a connection that a rank's host has refused.
 type refusal struct {
-	err     error
-	reached bool // the rank was once reached at that address
-	fate    Fate // if it has indeed ended
+	err  error
+	fate Fate // if it has indeed ended
 }
 
 func (s *suspect) found(finding Finding) bool {
@@ -178,14 +178,18 @@ func (m *Machine) ask(rank int) *suspect {
 }
 
 // Refused is the event of a connection that a rank's host has refused. reached says whether
-// the rank was once reached at that address.
+// the rank was once reached at that address. A repeated refusal counts only if that is new, as
+// when an earlier dial that the rank did answer has ended since.
 func (m *Machine) Refused(rank int, reached bool, err error) {
-	if m.isDown(rank) || m.suspect(rank).refused {
+	if m.isDown(rank) {
 		return
 	}
-	s, r := m.ask(rank), &refusal{err, reached, m.fateOfEnded(rank)}
+	if s := m.suspect(rank); s.refused && (s.reached || !reached) {
+		return
+	}
+	s, r := m.ask(rank), &refusal{err, m.fateOfEnded(rank)}
 	clear(s.findings)
-	s.refusal, s.refused = r, true
+	s.refusal, s.refused, s.reached = r, true, reached
 	patience := witnessTime
 	if len(m.witnesses(rank)) == 0 {
 		patience = 0
@@ -205,7 +209,7 @@ func (m *Machine) settleRefusal(rank int, s *suspect) {
 	s.refusal = nil
 	switch linked, _ := m.network.Link(rank); {
 	case s.found(Alive), m.isDown(rank):
-	case r.reached, s.found(Gone):
+	case s.reached, s.found(Gone):
 		m.declareDead(rank, r.fate, r.err)
 	case linked: // it has only ever dialled this rank, and may do so again
 	case len(s.findings) > 0, m.outranks(rank):
