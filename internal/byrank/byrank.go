@@ -5,20 +5,25 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 )
 
 // Table maps ranks to pointers. The zero value is empty. Reading takes no lock,
 // so it suits the path of a message.
 type Table[T any] struct {
-	// A place is written only under mu, and only in the current array.
-	places atomic.Pointer[[]atomic.Pointer[T]]
+	// Readers find the array by first and length, which saves every message a dependent load.
+	// The array only grows, and length is stored last and loaded first, so it is never too long.
+	first  atomic.Pointer[atomic.Pointer[T]]
+	length atomic.Uint64
+
 	mu     sync.Mutex
+	places []atomic.Pointer[T] // the current array, which alone is written, under mu
 }
 
 // Get returns a rank's value, or nil if it has none.
 func (t *Table[T]) Get(rank int) *T {
-	if places := t.places.Load(); places != nil && uint(rank) < uint(len(*places)) {
-		return (*places)[rank].Load()
+	if uint64(rank) < t.length.Load() {
+		return (*atomic.Pointer[T])(unsafe.Add(unsafe.Pointer(t.first.Load()), uintptr(rank)*unsafe.Sizeof(t.first))).Load()
 	}
 	return nil
 }
@@ -47,9 +52,9 @@ func (t *Table[T]) Renew(rank int, current func(*T) bool, create func() *T) *T {
 func (t *Table[T]) All() iter.Seq2[int, *T] {
 	return func(yield func(int, *T) bool) {
 		t.mu.Lock() // waits for a create that is under way
-		places := t.places.Load()
+		ranks := len(t.places)
 		t.mu.Unlock()
-		for rank := 0; places != nil && rank < len(*places); rank++ {
+		for rank := range ranks {
 			if v := t.Get(rank); v != nil && !yield(rank, v) {
 				return
 			}
@@ -58,17 +63,14 @@ func (t *Table[T]) All() iter.Seq2[int, *T] {
 }
 
 func (t *Table[T]) placeLocked(rank int) *atomic.Pointer[T] {
-	var places []atomic.Pointer[T]
-	if old := t.places.Load(); old != nil {
-		places = *old
+	if rank >= len(t.places) {
+		grown := make([]atomic.Pointer[T], max(rank+1, 2*len(t.places)))
+		for i := range t.places {
+			grown[i].Store(t.places[i].Load())
+		}
+		t.places = grown
+		t.first.Store(&grown[0])
+		t.length.Store(uint64(len(grown)))
 	}
-	if rank < len(places) {
-		return &places[rank]
-	}
-	grown := make([]atomic.Pointer[T], max(rank+1, 2*len(places)))
-	for i := range places {
-		grown[i].Store(places[i].Load())
-	}
-	t.places.Store(&grown)
-	return &grown[rank]
+	return &t.places[rank]
 }

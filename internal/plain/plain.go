@@ -68,8 +68,10 @@ func Size[T any]() int {
 	return int(unsafe.Sizeof(v))
 }
 
-// Bytes views *v as bytes.
-func Bytes[T any](v *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v)) }
+// Bytes views *v, of at most 1 GiB, as bytes. Unlike unsafe.Slice, it needs no check at run time.
+func Bytes[T any](v *T) []byte {
+	return (*[1 << 30]byte)(unsafe.Pointer(v))[:unsafe.Sizeof(*v):unsafe.Sizeof(*v)]
+}
 
 // Load copies a T from b, which must be long enough and aligned for it.
 func Load[T any](b []byte) (v T) {
