@@ -61,13 +61,15 @@ type Table struct {
 
 	mu      sync.Mutex
 	slots   []slot
-	free    []int32
+	free    int32 // one more than the index of the first free slot, or 0
+	used    int
 	pending []int32 // by peer
 }
 
 type slot struct {
 	id       ID
 	peer     int
+	next     int32 // of a free slot: what Table.free becomes when it is taken
 	open     Stage // none: the slot is free
 	answered bool  // the remote stage has ended, with early, and waits for the local one
 	early    Result
@@ -80,21 +82,30 @@ func NewTable(cfg Config) *Table { return &Table{cfg: cfg, pending: make([]int32
 // Begin records an operation with a peer. It copies the watchers.
 func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	t.mu.Lock()
-	if len(t.free) == 0 {
-		t.free = append(t.free, int32(len(t.slots)))
-		t.slots = append(t.slots, slot{id: ID(len(t.slots)) + 1})
+	if t.free == 0 || peer >= len(t.pending) {
+		t.grow(peer)
 	}
-	s := &t.slots[t.free[len(t.free)-1]]
-	t.free = t.free[:len(t.free)-1]
-	s.peer, s.open = peer, stages
-	s.watchers = append(s.watchers, watchers...)
-	for peer >= len(t.pending) {
-		t.pending = append(t.pending, 0)
+	s := &t.slots[t.free-1]
+	t.free, s.peer, s.open = s.next, peer, stages
+	for i := range watchers { // most operations have one, for which a bulk copy costs more
+		s.watchers = append(s.watchers, watchers[i])
 	}
+	t.used++
 	t.pending[peer]++
 	id := s.id
 	t.mu.Unlock()
 	return id
+}
+
+// grow makes sure that there is a free slot, and a count for peer.
+func (t *Table) grow(peer int) {
+	if t.free == 0 {
+		t.slots = append(t.slots, slot{id: ID(len(t.slots)) + 1})
+		t.free = int32(len(t.slots))
+	}
+	for peer >= len(t.pending) {
+		t.pending = append(t.pending, 0)
+	}
 }
 
 func (t *Table) find(id ID) *slot {
@@ -131,17 +142,18 @@ func (t *Table) Remote(peer int, id ID, r Result) bool {
 }
 
 func (t *Table) answer(s *slot, r *Result) bool {
-	if s.open&Remote == 0 || s.answered {
+	switch {
+	case s.open&Remote == 0 || s.answered:
 		return false
+	case s.open == Remote:
+		t.tell(s.watchers, Remote, r)
+		t.recycle(s)
+	default:
+		if r.Release == nil {
+			r.Data, r.Release = append([]byte(nil), r.Data...), func() {}
+		}
+		s.answered, s.early = true, *r
 	}
-	if s.open&Local == 0 {
-		t.end(s, Remote, r)
-		return true
-	}
-	if r.Release == nil {
-		r.Data, r.Release = append([]byte(nil), r.Data...), func() {}
-	}
-	s.answered, s.early = true, *r
 	return true
 }
 
@@ -207,7 +219,8 @@ func (t *Table) recycle(s *slot) {
 	if s.answered {
 		s.answered, s.early = false, Result{}
 	}
-	t.free = append(t.free, int32(s.id&(1<<indexBits-1))-1)
+	s.next, t.free = t.free, int32(s.id&(1<<indexBits-1))
+	t.used--
 	s.id += 1 << indexBits
 	t.pending[s.peer]--
 	if left := int(t.pending[s.peer]); left == 0 || left == t.cfg.SoftLimit-1 {
@@ -241,7 +254,7 @@ func (t *Table) pendingLocked(peer int) int {
 func (t *Table) Len() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return len(t.slots) - len(t.free)
+	return t.used
 }
 
 // Congested says whether peer has reached the soft limit. Begin works all the same.
