@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/race"
 )
@@ -36,6 +37,7 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 		if word == 0 && looks > 0 && n == 0 {
 			in.looks, in.waited = 0, true
 			for ; word == 0 && looks > 0; looks-- {
+				cpu.Pause() // unbroken loads slow the writer's store, and add a tenth to a message's latency
 				word = (*atomic.Uint64)(at).Load()
 			}
 		}

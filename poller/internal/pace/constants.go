@@ -24,12 +24,15 @@ const (
 
 	// A pass with only one ring to poll looks at it ringLooks times, so that a message
 	// seldom has to wait for the rest of a pass.
-	ringLooks = 256
+	ringLooks = 8
 	// A reading of the clock costs several passes over rings, so an idle reader takes
 	// one in clockMisses passes, and a busy one after clockHits messages. With sockets or
 	// a shared core passes are slow, and it takes one after fewClockHits. The first
 	// clockMisses passes come before any decision: they cost less than parking.
 	clockMisses, clockHits, fewClockHits = 32, 128, 32
+	// On a socket it takes one at the first miss, and then one in socketMisses. Shorter passes
+	// find a message sooner.
+	socketMisses = 4
 	// A poller that has only woken waiters so many times parks. They then read for
 	// themselves, which saves a wake-up for each answer.
 	idleWakes = 8

@@ -102,7 +102,7 @@ func (p *Pacer) Looks() int {
 // that it spins.
 func (p *Pacer) Miss() (timed, pause bool) {
 	p.misses++
-	return p.misses%clockMisses == 0 || p.Socket || p.core.shared || p.cfg.Limit == 0, p.misses > clockMisses
+	return p.misses%clockMisses == 0 || p.Socket && p.misses%socketMisses == 1 || p.core.shared || p.cfg.Limit == 0, p.misses > clockMisses
 }
 
 // Idle returns the steps of a reader that has found nothing.
