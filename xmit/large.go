@@ -40,7 +40,7 @@ func (r *Route) SendLarge(h wire.Head, id uint64, header []byte, t *Transfer, l 
 	q.enqueue(entry{transfer: t, before: q.spent})
 	q.charge(l.cost)
 	q.spill(overflow, t.Size)
-	o.stats.count(h, t.Size, false)
+	o.stats.count(h, t.Size)
 	o.stats.Fragmented++
 	o.arrangePush(mode)
 	return nil

@@ -67,14 +67,14 @@ type Outbox struct {
 	stats Stats
 	err   error // set by Fail
 
-	control      Pair
-	controlRoute Route
-	streams      *Route
-	pairs        map[uint64]*Pair    // by id; that of streams has 0
-	between      map[endpoints]*Pair // the same pairs, but for that one
-	lastPair     uint64              // an id is never used twice
-	freeTags     []int
-	nextTag      int
+	control  Pair
+	Control  Route
+	streams  *Route
+	pairs    map[uint64]*Pair    // by id; that of streams has 0
+	between  map[endpoints]*Pair // the same pairs, but for that one
+	lastPair uint64              // an id is never used twice
+	freeTags []int
+	nextTag  int
 
 	active    fifo.Queue[*Pair]     // pairs that may have something to send, taken in turn
 	unordered fifo.Queue[*Transfer] // taken in turn
@@ -88,6 +88,7 @@ type Outbox struct {
 
 	pushState
 	heartbeatDue atomic.Bool // no push has ended since the last call of Heartbeat
+	nextLines    cpu.Word    // the cpu.Lines that Prefetch fetches
 
 	Rank int
 	// Heard counts the bytes read from the peer. The receiving half keeps it.
@@ -119,7 +120,7 @@ func NewOutbox(env *Env, rank int) *Outbox {
 	o := &Outbox{Rank: rank, env: env, pairs: map[uint64]*Pair{}, between: map[endpoints]*Pair{}}
 	o.wrote.L, o.due, o.fillTime = &o.mu, notDue, fillGap
 	o.control.init(o, env.ControlBuffers, math.MaxInt64)
-	o.controlRoute = Route{Outbox: o, Pair: &o.control, usable: true}
+	o.Control = Route{Outbox: o, Pair: &o.control, usable: true}
 	return o
 }
 

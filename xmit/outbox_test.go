@@ -144,7 +144,7 @@ func testNothingIsLeftUnscheduled(t *testing.T) {
 				require.NoError(t, route.Send(route.Head, 0, header, make([]byte, random.IntN(1<<random.IntN(12))), nil, Adaptive))
 				messages++
 			case 2:
-				require.NoError(t, o.Answer(wire.NewHead(wire.Ack, 0), 1, nil, nil, mode))
+				require.NoError(t, o.Control.Send(wire.NewHead(wire.Ack, 0).WithID(), 1, nil, nil, nil, mode))
 				acks++
 			case 3:
 				source := gather.Slice(make([]byte, random.IntN(9000)))
@@ -247,7 +247,7 @@ func TestARecordWithNoBodyMayEndABuffer(t *testing.T) {
 	o := linked(s, s)
 	const each = 2 * ControlBufferSize / wire.HeadSize
 	for range each {
-		require.NoError(t, o.Answer(wire.NewHead(wire.Ack, 0), 1, nil, nil, ByReader))
+		require.NoError(t, o.Control.Send(wire.NewHead(wire.Ack, 0).WithID(), 1, nil, nil, nil, ByReader))
 	}
 	route, err := o.Open("", "", nil, 0)
 	require.NoError(t, err)

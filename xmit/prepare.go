@@ -50,7 +50,10 @@ func (r *Route) Prepare(h wire.Head, id uint64, header []byte, size int, spill S
 func (m *Prepared) Commit(n int) error {
 	m.head.Grow(n).Put(m.space.Bytes)
 	m.space.Commit(m.head.Grow(n).Size())
-	return m.end(func(s *Stats) { s.count(m.head, n, true) })
+	return m.end(func(s *Stats) {
+		s.count(m.head, n)
+		s.Queued++
+	})
 }
 
 // Cancel gives the message's place up.
@@ -88,7 +91,8 @@ func (r *Route) SendBuffer(h wire.Head, id uint64, buf *outbuf.Buf, record []byt
 	q.enqueue(entry{buf: buf, end: h.Size(), before: q.spent})
 	q.charge(wire.Cost(h.Size()))
 	q.spill(overflow, h.Size())
-	o.stats.count(h, size, true)
+	o.stats.count(h, size)
+	o.stats.Queued++
 	o.arrangePush(mode)
 	return nil
 }

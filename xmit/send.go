@@ -2,8 +2,10 @@ package xmit
 
 import (
 	"math"
+	"slices"
 	"unsafe"
 
+	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
 	"github.com/activemsg/activemsg/internal/transport"
 	"github.com/activemsg/activemsg/internal/wire"
@@ -13,33 +15,32 @@ import (
 // encode, commit, push. h has the length of what precedes the payload, and id is used if it has HasID.
 // Without credit it returns errs.ErrNoCredit, unless spill, which may be nil, gives an Overflow.
 func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill Spill, mode Mode) error {
-	o := r.Outbox
-	o.mu.Lock()
 	h = h.Grow(len(payload))
 
-	// Admit, and reserve: here if the room is ready, and else in r.reserve.
+	// Admit, and reserve: here if the lock and the room are ready, and else in r.lockAndReserve.
+	// With no other call before the encoding, the arguments stay in registers.
 	var record unsafe.Pointer
-	q, ring := r.Pair, o.ring
-	switch {
-	case q.spent >= q.ceiling || !r.usable:
-	case ring != nil && q.queue.Len() == 0 && ring.Fits(h.Size()):
-		record, mode = ring.Reserve(h.Size()), inRing
-	case q.pushDue && mode == Adaptive:
-		record = q.append(h.Size())
-		if record != nil {
-			mode = alreadyDue
+	locked := r.Outbox.mu.TryLock()
+	if q := r.Pair; locked && q.spent < q.ceiling && r.usable {
+		if ring := r.Outbox.ring; ring != nil && q.queue.Len() == 0 && ring.Fits(h.Size()) {
+			record, mode = ring.Reserve(h.Size()), inRing
+		} else if q.pushDue && mode == Adaptive {
+			record = q.append(h.Size())
+			if record != nil {
+				mode = alreadyDue
+			}
 		}
 	}
 	if record == nil {
 		var err error
-		record, mode, err = r.reserve(h, spill, mode)
+		record, mode, err = r.lockAndReserve(locked, h.Size(), spill, mode)
 		if err != nil {
-			o.mu.Unlock()
 			return err
 		}
 	}
+	o := r.Outbox
 	r.Pair.charge(wire.Cost(h.Size()))
-	o.stats.count(h, len(payload), mode != inRing)
+	o.stats.count(h, len(payload))
 
 	// Encode. Doing so without a call for the commonest headers gains a seventh in the
 	// rate of 8-byte messages on shared memory.
@@ -54,41 +55,59 @@ func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill Spill
 		at, header = at+16, nil
 	}
 	if len(header)+len(payload) > 0 {
-		putBody(record, at, header, payload)
+		putBody(record, at, slices.Clip(header), slices.Clip(payload)) // so that no register holds a capacity
 	}
 
 	// Commit, and push.
-	switch mode {
-	case inRing:
-		// In an exchange, each record gets cache lines of its own, and the next one's are made
-		// ready while the peer works. Each takes about a tenth off a call on shared memory.
-		ring, heard := o.ring, o.Heard.Load()
-		ring.Commit(record, h.Size(), heard != o.lastHeard)
-		if heard != o.lastHeard {
-			o.lastHeard = heard
-			ring.Prepare()
+	if mode == inRing {
+		ring := o.ring
+		if o.Heard.Load() == o.lastHeard {
+			ring.Commit(record, h.Size(), false)
+		} else {
+			o.commitInExchange(record, h.Size())
 		}
 		o.mu.UnlockWithFence()
 		if ring.Attended() {
 			ring.Signal(attention(h))
 		}
-	case alreadyDue:
+		return nil
+	}
+	o.stats.countQueued(h)
+	if mode == alreadyDue {
 		o.mu.Unlock()
-	default:
+	} else {
 		o.pushAndUnlock(mode)
 	}
 	return nil
 }
 
-// reserve admits a record and makes room for it: in the ring itself if nothing is queued
+// commitInExchange commits a record that follows something from the peer. It gets cache lines of
+// its own, and the next one's are made ready while the peer works. Each takes about a tenth off a call.
+func (o *Outbox) commitInExchange(record unsafe.Pointer, size int) {
+	o.ring.Commit(record, size, true)
+	o.lastHeard = o.Heard.Load()
+	o.nextLines.Store(uint64(o.ring.Prepare(size)))
+}
+
+// Prefetch says that a send to the peer is likely to follow. In an exchange on a ring, it starts
+// to take the next record's cache lines from the peer, which is polling them. That overlaps
+// the record's making, and takes a tenth off a small message's latency.
+func (o *Outbox) Prefetch() { cpu.Lines(o.nextLines.Load()).PrefetchForWrite() }
+
+// lockAndReserve admits a record and makes room for it: in the ring itself if nothing is queued
 // ahead, and else in an outbuf. It also returns the mode in which to push the record, since
-// a buffer that this has filled is worth writing at once.
-func (r *Route) reserve(h wire.Head, spill Spill, mode Mode) (unsafe.Pointer, Mode, error) {
+// a buffer that this has filled is worth writing at once. It takes the outbox's lock, unless
+// that is locked already, and holds it on return unless it fails.
+func (r *Route) lockAndReserve(locked bool, size int, spill Spill, mode Mode) (unsafe.Pointer, Mode, error) {
+	if !locked {
+		r.Outbox.mu.Lock()
+	}
 	overflow, err := r.admit(spill)
 	if err != nil {
+		r.Outbox.mu.Unlock()
 		return nil, mode, err
 	}
-	q, ring, size := r.Pair, r.Outbox.ring, h.Size()
+	q, ring := r.Pair, r.Outbox.ring
 	if ring != nil && q.queue.Len() == 0 && q.spent < q.limit && ring.MakeRoom(size) {
 		return ring.Reserve(size), inRing, nil
 	}
@@ -126,13 +145,7 @@ func (o *Outbox) Post(h wire.Head, first, second []byte, mode Mode) error {
 	if len(second) == 0 {
 		first, second = nil, first
 	}
-	return o.controlRoute.Send(h.WithLen(len(first)), 0, first, second, nil, mode)
-}
-
-// Answer is Post for a record whose body starts with an id, and then a header that
-// is padded to 8 bytes.
-func (o *Outbox) Answer(h wire.Head, id uint64, header, rest []byte, mode Mode) error {
-	return o.controlRoute.Send(h.WithLen(wire.Pad(len(header))).WithID(), id, header, rest, nil, mode)
+	return o.Control.Send(h.WithLen(len(first)), 0, first, second, nil, mode)
 }
 
 // PostBehind is Post for a record that is about one of the route's messages. A control

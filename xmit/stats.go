@@ -25,7 +25,7 @@ type Stats struct {
 
 // count notes a record. It leaves a message out of Sent and Messages, which
 // Outbox.Stats makes up from Sizes.
-func (s *Stats) count(h wire.Head, size int, queued bool) {
+func (s *Stats) count(h wire.Head, size int) {
 	if h.Kind() == wire.Message {
 		if size == 0 {
 			s.Sizes[0]++
@@ -33,11 +33,15 @@ func (s *Stats) count(h wire.Head, size int, queued bool) {
 			s.Sizes[bits.Len32(uint32(size))]++
 			s.Bytes += uint64(size)
 		}
-		if queued {
-			s.Queued++
-		}
 	} else if h.Has(wire.Counted) {
 		s.Sent++
+	}
+}
+
+// countQueued notes that a record went through an outbuf.
+func (s *Stats) countQueued(h wire.Head) {
+	if h.Kind() == wire.Message {
+		s.Queued++
 	}
 }
 

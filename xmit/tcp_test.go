@@ -65,7 +65,7 @@ func TestAReceiptWaitsForAFrameUnlessItIsWorthOne(t *testing.T) {
 		return s.count(wire.Receipt)
 	}
 	require.Zero(t, confirm(600))
-	require.NoError(t, o.Answer(wire.NewHead(wire.Ack, 0), 1, nil, nil, Immediate))
+	require.NoError(t, o.Control.Send(wire.NewHead(wire.Ack, 0).WithID(), 1, nil, nil, nil, Immediate))
 	require.Equal(t, []int{1, 1}, []int{s.count(wire.Receipt), s.writes})
 	require.Equal(t, 1, confirm(1500))
 	require.Equal(t, 2, confirm(1600))

@@ -5,7 +5,6 @@ package cpu
 import (
 	"runtime"
 	"sync"
-	"unsafe"
 )
 
 // Goroutine returns a non-zero value that no other living goroutine has.
@@ -49,7 +48,5 @@ func findLockWord() int {
 // Pause tells the processor that the caller is spinning.
 func Pause()
 
-// PrefetchForWrite starts to fetch the 512 bytes at p for later stores.
-//
-//go:noescape
-func PrefetchForWrite(p unsafe.Pointer)
+// prefetchForWrite takes at least one line.
+func prefetchForWrite(l Lines)

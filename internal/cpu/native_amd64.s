@@ -18,16 +18,12 @@ TEXT ·Pause(SB), NOSPLIT, $0-0
 	PAUSE
 	RET
 
-// PREFETCH128 is PREFETCHW of (AX) and 64(AX), and moves AX past both.
-#define PREFETCH128 \
-	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 \
-	BYTE $0x0f; BYTE $0x0d; BYTE $0x48; BYTE $0x40 \
-	ADDQ $128, AX
+TEXT ·prefetchForWrite(SB), NOSPLIT, $0-8
+	MOVQ l+0(FP), AX
 
-TEXT ·PrefetchForWrite(SB), NOSPLIT, $0-8
-	MOVQ p+0(FP), AX
-	PREFETCH128
-	PREFETCH128
-	PREFETCH128
-	PREFETCH128
+next:
+	BYTE  $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX)
+	ADDQ  $63, AX                       // one line on, and one less in the count
+	TESTB $63, AX
+	JNE   next
 	RET

@@ -18,14 +18,12 @@ TEXT ·Pause(SB), NOSPLIT, $0-0
 	YIELD
 	RET
 
-TEXT ·PrefetchForWrite(SB), NOSPLIT, $0-8
-	MOVD p+0(FP), R0
+TEXT ·prefetchForWrite(SB), NOSPLIT, $0-8
+	MOVD l+0(FP), R0
+
+next:
 	PRFM (R0), PSTL1KEEP
-	PRFM 64(R0), PSTL1KEEP
-	PRFM 128(R0), PSTL1KEEP
-	PRFM 192(R0), PSTL1KEEP
-	PRFM 256(R0), PSTL1KEEP
-	PRFM 320(R0), PSTL1KEEP
-	PRFM 384(R0), PSTL1KEEP
-	PRFM 448(R0), PSTL1KEEP
+	ADD  $63, R0 // one line on, and one less in the count
+	TST  $63, R0
+	BNE  next
 	RET

@@ -4,7 +4,6 @@ package cpu
 
 import (
 	"runtime"
-	"unsafe"
 )
 
 // Goroutine returns a non-zero value that no other living goroutine has.
@@ -26,5 +25,4 @@ func LockedToThread() bool { return traceSaysLocked() }
 // Pause tells the processor that the caller is spinning.
 func Pause() {}
 
-// PrefetchForWrite starts to fetch the 512 bytes at p for later stores.
-func PrefetchForWrite(unsafe.Pointer) {}
+func prefetchForWrite(Lines) {}

@@ -142,7 +142,7 @@ func build(w *RingWriter, b []byte) int {
 	reserved := w.Reserve(len(b))
 	w.Commit(reserved, copy(unsafe.Slice((*byte)(reserved), len(b)), b), b[0]%4 == 0)
 	if b[0]%3 == 0 {
-		w.Prepare()
+		w.Prepare(1)
 	}
 	return len(b)
 }

@@ -55,12 +55,14 @@ func (w *RingWriter) MakeRoom(n int) bool {
 	return true
 }
 
-// Prepare may follow Commit. It does the zeroing that the next small chunk would else wait for.
-func (w *RingWriter) Prepare() {
+// Prepare may follow Commit. It does the zeroing that the next small chunk would else wait
+// for, and returns where that will lie if it has n bytes.
+func (w *RingWriter) Prepare(n int) cpu.Lines {
 	if w.pos+2*zeroAhead >= w.prepared {
 		w.zeroMore()
 		w.notePrepared()
 	}
+	return cpu.LinesAt(w.at(w.pos), lengthSize+n)
 }
 
 func (w *RingWriter) notePrepared() {
@@ -138,7 +140,7 @@ func (w *RingWriter) zeroMore() {
 		chunks[i][0], chunks[i+1][0], chunks[i+2][0], chunks[i+3][0] = 0, 0, 0, 0
 	}
 	w.zeroed += zeroStep
-	cpu.PrefetchForWrite(w.at(w.zeroed + fetchAhead))
+	cpu.LinesAt(w.at(w.zeroed+fetchAhead), zeroStep).PrefetchForWrite()
 }
 
 // wrap sends the reader to the start of the data.

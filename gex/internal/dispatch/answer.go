@@ -82,7 +82,8 @@ func (d *Delivery) answer(h wire.Head, header, rest []byte) {
 	if d.more {
 		mode = xmit.ByInjector
 	}
-	_ = d.flow.outbox.Answer(d.quietIfAwaited(h), d.prefix.ID, header, rest, mode) // a dead peer needs none
+	h = d.quietIfAwaited(h).Grow(wire.Pad(len(header))).WithID()
+	_ = d.flow.outbox.Control.Send(h, d.prefix.ID, header, rest, nil, mode) // a dead peer needs none
 }
 
 func (d *Delivery) quietIfAwaited(answer wire.Head) wire.Head {
@@ -104,14 +105,18 @@ func (d *Delivery) Reply(header, payload []byte) error {
 	}
 	if 8+wire.Pad(len(header))+len(payload) <= wire.MaxControl {
 		d.answer(wire.NewHead(wire.Reply, wire.Counted), header, payload)
-		return nil
+	} else {
+		d.replyInFragments(header, payload)
 	}
+	return nil
+}
+
+func (d *Delivery) replyInFragments(header, payload []byte) {
 	whole := gather.List([][]byte{wire.AppendPadding(append([]byte(nil), header...)), payload})
 	r := &largeReply{head: d.quietIfAwaited(wire.NewHead(wire.ReplyPart, wire.Counted)), id: d.prefix.ID, rest: whole}
 	r.Transfer = xmit.Transfer{Source: &r.rest, Size: whole.Len(), Framer: r}
 	d.flow.outbox.Start(&r.Transfer, xmit.Immediate)
 	r.Keep(whole)
-	return nil
 }
 
 // largeReply is a reply that travels in fragments.

@@ -56,6 +56,7 @@ func (e *Endpoint) runWork(goroutine uint64) (returned bool) {
 	}()
 	for ; e.next.batch < len(e.work.batches); e.next.batch, e.next.offset = e.next.batch+1, 0 {
 		b := &e.work.batches[e.next.batch]
+		b.flow.outbox.Prefetch()
 		e.delivery.flow, e.delivery.From, e.delivery.Incarnation = b.flow, b.flow.rank, b.flow.incarnation
 		e.runBatch(b)
 		e.retire(b)
@@ -86,25 +87,43 @@ func (e *Endpoint) runBatch(b *batch) {
 		number := e.begun.Load() + 1
 		e.begun.Store(number)
 		e.delivery.Context = e.contexts[number%turns]
-		fn := h.fn.Load()
-		if head.Form() != uint32(wire.Message) || fn == nil || h.Concurrent {
+		fn, d := h.fn.Load(), &e.delivery
+		if head.Without(wire.HasID|wire.Awaited).Form() != uint32(wire.Message) || fn == nil || h.Concurrent || head.Has(wire.HasID) && e.screens(h, b.flow) {
 			e.runSpecial(b, h, fn, head, body)
-		} else if err := e.delivery.invoke(*fn, body, body[h.headerSpace:]); err != nil {
-			e.fail(err)
+		} else {
+			if head.Has(wire.HasID) {
+				e.describe(h, head)
+				d.prefix.ID, body = wire.Word(body, 0), body[8:]
+			}
+			if err := d.invoke(*fn, body, body[h.headerSpace:]); err != nil || d.head != 0 {
+				e.conclude(err)
+			}
 		}
 		race.Scramble(body)
 	}
 }
 
-// runSpecial runs a message that needs more than a call: it has a prefix, came in
-// fragments, gets a goroutine, or is refused.
+// screens says whether a call may be refused before its handler runs: because its caller has
+// left, is a client that lags, or does not pass the interceptors.
+func (e *Endpoint) screens(h *Handler, f *flow) bool {
+	return h.Cancellable || f.client != nil || h.Kind != Messages && !e.d.Interceptors.Empty()
+}
+
+// describe tells the delivery what it needs to answer a message.
+func (e *Endpoint) describe(h *Handler, head wire.Head) {
+	d := &e.delivery
+	d.handler, d.head, d.refused = h, head, false
+	d.more = e.next.message < len(e.work.handlers) || e.state.Load() == backlogged
+}
+
+// runSpecial runs a message that needs more than a call and an answer: it has a timeout or
+// metadata, came in fragments or by reference, gets a goroutine, or may be refused.
 func (e *Endpoint) runSpecial(b *batch, h *Handler, fn *Func, head wire.Head, body []byte) {
 	if b.large != 0 {
 		body, e.next.offset = b.records[wire.HeadSize:], len(b.records)
 	}
 	d := &e.delivery
-	d.handler, d.head = h, head
-	d.more = e.next.message < len(e.work.handlers) || e.state.Load() == backlogged
+	e.describe(h, head)
 	header, payload, accepted := d.accept(fn != nil, body)
 	switch {
 	case !accepted:
@@ -116,8 +135,8 @@ func (e *Endpoint) runSpecial(b *batch, h *Handler, fn *Func, head wire.Head, bo
 	d.head = 0
 }
 
-// fail ends the plain message that began last, which has failed.
-func (e *Endpoint) fail(err error) {
+// conclude ends the plain message that began last.
+func (e *Endpoint) conclude(err error) {
 	d := &e.delivery
 	d.handler = e.current.Load()
 	d.conclude(err)
@@ -126,7 +145,7 @@ func (e *Endpoint) fail(err error) {
 
 // survive follows a handler that did not return, with what recover gave.
 func survive[V comparable](e *Endpoint, recovered V) {
-	e.fail(errs.Panicked(recovered))
+	e.conclude(errs.Panicked(recovered))
 	var none V
 	if recovered == none { // after Goexit another goroutine takes over, with this one's buffer
 		go e.drainer()

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/activemsg/activemsg/completion"
 	"github.com/activemsg/activemsg/gex/internal/dispatch"
+	"github.com/activemsg/activemsg/gex/internal/intercept"
 	"github.com/activemsg/activemsg/gex/internal/metadata"
 	"github.com/activemsg/activemsg/internal/cpu"
 	"github.com/activemsg/activemsg/internal/errs"
@@ -28,6 +30,42 @@ type call struct {
 	err     error
 	done    cpu.Word
 	ended   notify.List
+}
+
+// callPool holds the calls that are not in use. One caller at a time gets first, which costs
+// far less than a sync.Pool.
+type callPool struct {
+	taken  cpu.Word // 1 while first is in use
+	first  call
+	others sync.Pool
+}
+
+func (p *callPool) get() *call {
+	if p.taken.Load() == 0 && p.taken.CompareAndSwap(0, 1) {
+		return &p.first
+	}
+	return p.getOther()
+}
+
+func (p *callPool) getOther() *call {
+	if c, ok := p.others.Get().(*call); ok {
+		return c
+	}
+	return new(call)
+}
+
+func (p *callPool) put(c *call) {
+	if c.release != nil {
+		c.release()
+		c.large, c.release = nil, nil
+	}
+	c.payload, c.err = nil, nil
+	c.done.Store(0)
+	if c == &p.first {
+		p.taken.Store(0)
+	} else {
+		p.others.Put(c)
+	}
 }
 
 // Complete implements completion.Observer.
@@ -59,78 +97,73 @@ func (c *call) isDone() bool { return c.done.Load() != 0 }
 
 // Call sends a request and waits. It copies the reply's header to answer, and
 // appends its payload to buf.
-func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf []byte) ([]byte, error) {
-	if r.Router.Interceptors.Empty() {
-		return r.call(ctx, to, header, payload, answer, buf)
+func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf []byte) (_ []byte, err error) {
+	router := r.Router
+	if !router.Interceptors.Empty() {
+		var ends intercept.Ends
+		ctx, ends, err = r.intercept(ctx, to)
+		if err != nil {
+			return buf, err
+		}
+		defer r.endInterceptors(to, ends, &err)
 	}
-	ctx, ends, err := r.intercept(ctx, to)
+	c := router.calls.get()
+	c.size, c.payload = len(answer), buf
+	way, id, err := r.request(ctx, c, to, header, payload)
 	if err != nil {
+		router.calls.put(c)
 		return buf, err
 	}
-	buf, err = r.call(ctx, to, header, payload, answer, buf)
-	ended := ends.Run(err)
-	if err == nil && ended != nil {
-		ended = r.failure(to, errs.OutcomeUnknown(ended))
+	err = r.wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.entry}, c.isDone)
+	if err != nil && router.Completions.Abandon(id) {
+		r.cancel(way, id, err)
+		c.err = errs.OutcomeUnknown(err)
 	}
-	return buf, ended
+	buf, err = c.payload, c.err
+	if err == nil { // or else the room holds the request's prefix, or an earlier reply
+		copy(answer, c.header[:])
+	} else if errors.Is(err, errs.ErrOutcomeUnknown) || errors.Is(err, errs.ErrNotSent) {
+		err = r.failure(to, err)
+	}
+	if c.release != nil {
+		buf = append(buf, c.large...)
+	}
+	router.calls.put(c)
+	return buf, err
 }
 
-func (r *Route) call(ctx context.Context, to int, header, payload, answer, buf []byte) ([]byte, error) {
+// request sends a call's request, with a slot that c observes. If it fails, there is no slot.
+func (r *Route) request(ctx context.Context, c *call, to int, bare, payload []byte) (*xmit.Route, completion.ID, error) {
 	router := r.Router
 	way, err := r.way(ctx, to, len(payload), true)
 	if err == nil && router.MustNotWait() {
 		err = errs.CannotWait("Call")
 	}
 	if err != nil {
-		return buf, r.NotSent(to, err)
+		return nil, 0, r.NotSent(to, err)
 	}
-	c, _ := router.calls.Get().(*call)
-	if c == nil {
-		c = new(call)
-	}
-	c.size, c.payload = len(answer), buf
-	head, bare := way.Head.WithID().With(wire.Awaited), header
+	way.Outbox.Prefetch()
+	head, header := way.Head.WithID().With(wire.Awaited), bare
 	md := metadata.Outgoing(ctx)
 	if md != nil || r.entry.timed.Load() {
 		// The reply's room serves, since the request is copied before a reply can come.
-		head, header, err = r.withPrefix(ctx, head, md, header, c.header[:0])
+		head, header, err = r.withPrefix(ctx, head, md, bare, c.header[:0])
 		if err != nil {
-			return buf, r.NotSent(to, err)
+			return nil, 0, r.NotSent(to, err)
 		}
 	}
 	id := router.Completions.Begin(to, completion.Remote, completion.Watcher{Stage: completion.Remote, Observer: c})
-
-	sent := md == nil && len(payload) <= r.Inline && ctx.Err() == nil && way.Send(head, uint64(id), header, payload, nil, xmit.Adaptive) == nil
-	if !sent {
-		m := Message{r, way, head, id}
-		if err := m.send(ctx, header, gather.Slice(payload)); err != nil {
-			router.Completions.Abandon(id)
-			if m.Missed(err) {
-				return r.call(ctx, to, bare, payload, answer, buf)
-			}
-			return buf, err
+	if md == nil && len(payload) <= r.Inline && ctx.Err() == nil && way.Send(head, uint64(id), header, payload, nil, xmit.Adaptive) == nil {
+		return way, id, nil
+	}
+	m := Message{r, way, head, id}
+	err = m.send(ctx, header, gather.Slice(payload))
+	if err != nil {
+		router.Completions.Abandon(id)
+		if m.Missed(err) {
+			c.done.Store(0) // the member's end may have completed the slot
+			return r.request(ctx, c, to, bare, payload)
 		}
 	}
-	err = r.wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.entry}, c.isDone)
-	if err != nil && router.Completions.Abandon(id) {
-		r.cancel(way, id, err)
-		return buf, r.failure(to, errs.OutcomeUnknown(err))
-	}
-
-	buf, err = c.payload, c.err
-	if err == nil { // or else the room holds the request's prefix, or an earlier reply
-		copy(answer, c.header[:])
-	}
-	if c.release != nil {
-		buf = append(buf, c.large...)
-		c.release()
-		c.large, c.release = nil, nil
-	}
-	c.payload, c.err = nil, nil
-	c.done.Store(0)
-	router.calls.Put(c)
-	if err != nil && (errors.Is(err, errs.ErrOutcomeUnknown) || errors.Is(err, errs.ErrNotSent)) {
-		err = r.failure(to, err)
-	}
-	return buf, err
+	return way, id, err
 }

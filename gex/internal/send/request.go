@@ -22,6 +22,15 @@ func (r *Route) intercept(ctx context.Context, to int) (context.Context, interce
 	return ctx, ends, r.NotSent(to, err)
 }
 
+// endInterceptors tells them how a blocking call has ended, and adds any panic of theirs to that.
+func (r *Route) endInterceptors(to int, ends intercept.Ends, outcome *error) {
+	err := ends.Run(*outcome)
+	if *outcome == nil && err != nil {
+		err = r.failure(to, errs.OutcomeUnknown(err))
+	}
+	*outcome = err
+}
+
 // withPrefix puts before a request's header the time that ctx has left, if a rank that
 // serves the handler wants it, and the metadata. It builds the result in room.
 func (r *Route) withPrefix(ctx context.Context, head wire.Head, md, header, room []byte) (wire.Head, []byte, error) {

@@ -35,11 +35,15 @@ type destination struct {
 // way returns the way to a rank, if a payload of size bytes may be sent there. It waits
 // only if mayWait is set and the caller may.
 func (r *Route) way(ctx context.Context, to, size int, mayWait bool) (*xmit.Route, error) {
-	router := r.Router
 	way := r.ready.Get(to)
-	if way != nil && uint(size) <= uint(router.MaxPayload) && router.peers.Ready() == nil {
+	if way != nil && uint(size) <= uint(r.Router.MaxPayload) && r.Router.peers.Ready() == nil {
 		return way, nil
 	}
+	return r.checkAndFind(ctx, to, size, mayWait)
+}
+
+func (r *Route) checkAndFind(ctx context.Context, to, size int, mayWait bool) (*xmit.Route, error) {
+	router := r.Router
 	switch err := router.peers.Check(to); {
 	case r.entry == nil:
 		return nil, r.fault

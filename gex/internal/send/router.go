@@ -37,7 +37,7 @@ type Router struct {
 
 	peers     *peer.Set
 	completer *poller.Completer
-	calls     sync.Pool
+	calls     callPool
 
 	// mu guards the rest, each entry, and each route's map. No message takes it once
 	// its route is ready.

@@ -13,9 +13,10 @@ import (
 // Send sends a message, and returns when payload is free again. It first offers the
 // message to the outbox. If anything is in the way, SendFrom deals with that.
 func (r *Route) Send(ctx context.Context, to int, header, payload []byte) error {
-	way := r.ready.Get(to)
-	if way != nil && len(payload) <= r.Inline && ctx.Err() == nil && way.Send(way.Head, 0, header, payload, r.spill, xmit.Adaptive) == nil {
-		return nil
+	if ctx.Err() == nil && len(payload) <= r.Inline {
+		if way := r.ready.Get(to); way != nil && way.Send(way.Head, 0, header, payload, r.spill, xmit.Adaptive) == nil {
+			return nil
+		}
 	}
 	return r.sendSlice(ctx, to, header, payload)
 }
