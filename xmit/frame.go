@@ -192,18 +192,16 @@ func (w *writer) seal() {
 	wire.PutSeal(w.copied, len(records), wire.Sum(0, records))
 }
 
-// putOff asks the link to write what is left of the frame together with the next.
-func (w *writer) putOff() bool {
-	deferred := w.link.Borrower().Defer(w.unsent)
+// write offers the link what is left of the frame. With mayDefer it first asks the link to
+// write that together with the next. If the link has borrowed some of it, that ends at the offset lent.
+func (w *writer) write(env *Env, mayDefer bool) (lent uint64, err error) {
+	deferred := mayDefer && w.link.Borrower().Defer(w.unsent)
 	if deferred {
 		w.unsent = nil
+		w.deferred++
+		return 0, nil
 	}
-	return deferred
-}
-
-// write offers the link what is left of the frame.
-// If the link has borrowed some of it, that ends at the offset lent.
-func (w *writer) write(env *Env) (lent uint64, err error) {
+	w.deferred = 0
 	var n int
 	if w.mayLend(env) {
 		copied := max(0, 1+len(w.unsent)-len(w.body)) // the records, if some are left

@@ -212,17 +212,8 @@ func (o *Outbox) writeUnlocked(w *writer, mayDefer bool) bool {
 	o.writing = w
 	o.mu.Unlock()
 	w.seal()
-	var lent uint64
-	var err error
-	deferred := mayDefer && w.putOff()
-	if !deferred {
-		lent, err = w.write(o.env)
-	}
+	lent, err := w.write(o.env, mayDefer)
 	o.mu.Lock()
-	w.deferred++
-	if !deferred {
-		w.deferred = 0
-	}
 	if lent != 0 {
 		w.lent(lent)
 	}
