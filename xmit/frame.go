@@ -223,8 +223,8 @@ func (w *writer) write(env *Env, mayDefer bool) (lent uint64, err error) {
 }
 
 // detach lets go of a transfer's memory, by copying what is left of the frame.
+// The frame is sealed, since mu is held from its composing until its first write.
 func (w *writer) detach(staging *bytepool.Pool) {
-	w.seal()
 	unsent := gather.List(w.unsent)
 	rest := staging.Get(unsent.Len())
 	unsent.CopyTo(rest.Bytes)

@@ -217,19 +217,16 @@ func (o *Outbox) writeUnlocked(w *writer, mayDefer bool) bool {
 	if lent != 0 {
 		w.lent(lent)
 	}
-	recalled := w.recalled
-	o.writing, w.recalled = nil, false
+	o.writing = nil
 	o.wrote.Broadcast()
-	if recalled {
-		w.recallLoans(w.transfer)
+	if w.recalled {
+		w.recalled = false
+		w.transfer.recall()
 	}
 	if err != nil {
 		go o.env.Fail(o.Rank, err)
 	}
 	if w.holdsFrame() {
-		if recalled {
-			w.detach(o.env.Staging)
-		}
 		return false
 	}
 	if w.switching && o.err == nil {

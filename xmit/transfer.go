@@ -107,7 +107,7 @@ func (t *Transfer) recall() {
 	o := t.outbox
 	for _, w := range o.writers {
 		w.recallLoans(t)
-		if w.transfer == t && o.writing != w {
+		if w.transfer == t && o.writing != w && w.holdsFrame() {
 			w.detach(o.env.Staging)
 		}
 	}
