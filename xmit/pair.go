@@ -45,16 +45,15 @@ type Pair struct {
 }
 
 // entry is one of four things: a run of records in one buffer, which it holds a
-// use of; a transfer; a route's Bind or Unbind record; or a copy of a control record.
+// use of; a transfer; a Bind record or a copy of a control record; or a route's Unbind record.
 type entry struct {
 	buf      *outbuf.Buf
 	end      int // of the run in buf; openEnd while records may join it
 	transfer *Transfer
-	route    *Route
-	kind     wire.Kind
-	control  []byte
+	record   []byte
+	unbinds  *Route
 
-	before   int64 // what the pair had spent
+	before   int64 // what the pair had spent, or 0 if the entry needs no credit
 	overflow *Overflow
 	spilled  int64
 }
@@ -123,7 +122,7 @@ func (q *Pair) backlog() (bytes int) {
 		case e.transfer != nil:
 			bytes += e.transfer.Size
 		case e.buf == nil:
-			bytes += len(e.control)
+			bytes += len(e.record)
 		case e.buf != counted:
 			bytes, counted = bytes+e.buf.Len(), e.buf
 		}
@@ -152,11 +151,11 @@ func (q *Pair) take(w *writer) (took bool) {
 		switch {
 		case q.starved:
 			return false
-		case e.route != nil:
-			e.route.frame(e.kind, w)
+		case e.unbinds != nil:
+			e.unbinds.unbind(w)
 			took = true
-		case e.control != nil:
-			w.add(wire.Split(e.control))
+		case e.record != nil:
+			w.add(wire.Split(e.record))
 			took = true
 		case e.transfer != nil:
 			took, done = q.takeTransfer(e.transfer, w)

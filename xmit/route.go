@@ -72,7 +72,7 @@ func (r *Route) Close(err error) {
 	defer o.mu.Unlock()
 	if r.closed == nil && o.err == nil {
 		r.bind()
-		r.Pair.enqueue(entry{route: r, kind: wire.Unbind, before: math.MinInt64})
+		r.Pair.enqueue(entry{unbinds: r})
 		o.arrangePush(ByInjector)
 	}
 	r.usable, r.closed = false, err
@@ -83,18 +83,15 @@ func (r *Route) Close(err error) {
 func (r *Route) bind() {
 	if !r.usable {
 		r.usable = true
-		r.Pair.enqueue(entry{route: r, kind: wire.Bind, before: math.MinInt64})
+		h := r.Head.As(wire.Bind, 0).WithLen(8 + len(r.handler))
+		r.Pair.enqueue(entry{record: append(wire.AppendWords(nil, uint64(h), r.Pair.id), r.handler...)})
 	}
 }
 
-// frame adds the route's Bind or Unbind record to w's frame. From an Unbind on,
+// unbind adds the route's Unbind record to w's frame. From there on,
 // the stream has no message with the tag, so another route may take it.
-func (r *Route) frame(kind wire.Kind, w *writer) {
+func (r *Route) unbind(w *writer) {
 	o, q := r.Outbox, r.Pair
-	if kind == wire.Bind {
-		w.add(r.Head.As(kind, 0), append(wire.AppendWords(nil, q.id), r.handler...))
-		return
-	}
 	o.freeTags = append(o.freeTags, r.Head.Tag())
 	q.routes--
 	var last uint64
@@ -104,5 +101,5 @@ func (r *Route) frame(kind wire.Kind, w *writer) {
 		delete(o.between, q.endpoints)
 		q.close()
 	}
-	w.add(r.Head.As(kind, 0), wire.AppendWords(nil, last))
+	w.add(r.Head.As(wire.Unbind, 0), wire.AppendWords(nil, last))
 }

@@ -1,7 +1,6 @@
 package xmit
 
 import (
-	"math"
 	"slices"
 	"unsafe"
 
@@ -154,7 +153,7 @@ func (r *Route) PostBehind(h wire.Head, id uint64) {
 	o, record := r.Outbox, wire.AppendWords(nil, uint64(h.WithLen(8)), id)
 	o.mu.Lock()
 	if r.Pair.queue.Len() > 0 {
-		r.Pair.enqueue(entry{control: record, before: math.MinInt64})
+		r.Pair.enqueue(entry{record: record})
 	}
 	o.mu.Unlock()
 	_ = o.Post(h, record[wire.HeadSize:], nil, Adaptive) // a dead peer needs none

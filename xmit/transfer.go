@@ -2,7 +2,6 @@ package xmit
 
 import (
 	"cmp"
-	"math"
 
 	"github.com/activemsg/activemsg/internal/bytepool"
 	"github.com/activemsg/activemsg/internal/gather"
@@ -57,7 +56,7 @@ func (o *Outbox) Start(t *Transfer, mode Mode) {
 	case t.Route.closed != nil:
 		t.stop(t.Route.closed)
 	default:
-		t.Route.Pair.enqueue(entry{transfer: t, before: math.MinInt64})
+		t.Route.Pair.enqueue(entry{transfer: t})
 	}
 	o.pushAndUnlock(mode)
 }
