@@ -67,7 +67,7 @@ func (t *Transfer) copyTo(w *writer, span, n int) {
 func (t *Transfer) lendTo(w *writer, span, n int) {
 	o := t.outbox
 	w.transfer, w.span, w.raw = t, span, n
-	t.frames++
+	t.uses++
 	wire.PutSpan(w.copied[span:], n, 0)
 
 	small := packBelow

@@ -36,7 +36,7 @@ func (r *Route) SendLarge(h wire.Head, id uint64, header []byte, t *Transfer, l 
 	if err != nil {
 		return err
 	}
-	t.outbox, t.Route, t.large = o, r, l
+	t.outbox, t.uses, t.Route, t.large = o, 1, r, l
 	q.enqueue(entry{transfer: t, before: q.spent})
 	q.charge(l.cost)
 	q.spill(overflow, t.Size)

@@ -17,7 +17,7 @@ import (
 // leastLent is the size from which records count as large.
 const leastLent = 512
 
-// A loan counts as one of its transfer's frames, or else is a use of its buffer.
+// A loan is a use of its transfer, or else of its buffer.
 type loan struct {
 	transfer *Transfer
 	buf      *outbuf.Buf
@@ -50,7 +50,7 @@ func (w *writer) lent(end uint64) {
 		w.loans[last].end = end
 		return
 	}
-	w.transfer.frames++
+	w.transfer.uses++
 	w.loans = append(w.loans, loan{transfer: w.transfer, end: end})
 }
 

@@ -23,7 +23,7 @@ type Transfer struct {
 	// The outbox's lock guards the rest.
 	outbox  *Outbox
 	framed  int
-	frames  int              // that still refer to the source; Keep's copying counts as one
+	uses    int              // of the source: one until it stops, and one for each frame, loan and copy by Keep
 	stopped bool             // no more is framed
 	kept    *bytepool.Buffer // the source, after Keep
 	err     error
@@ -47,7 +47,7 @@ type Framer interface {
 // Start sends t. It takes no credit, so its receiver must have the memory ready.
 func (o *Outbox) Start(t *Transfer, mode Mode) {
 	o.mu.Lock()
-	t.outbox = o
+	t.outbox, t.uses = o, 1
 	switch {
 	case o.err != nil:
 		t.stop(o.err)
@@ -87,7 +87,7 @@ func (t *Transfer) Keep(source gather.Cursor) {
 	o := t.outbox
 	o.mu.Lock()
 	if from := t.framed; !t.stopped {
-		t.frames++ // the transfer goes on meanwhile, but Done waits for the copy
+		t.uses++ // the transfer goes on meanwhile, but Done waits for the copy
 		o.mu.Unlock()
 		kept := o.env.Staging.Get(t.Size - from)
 		source.Advance(from)
@@ -120,18 +120,15 @@ func (t *Transfer) recall() {
 
 func (t *Transfer) stop(err error) {
 	if !t.stopped {
-		t.stopped, t.err = true, err
-		t.settle()
+		t.stopped = true
+		t.release(err)
 	}
 }
 
+// release ends a use of the source. After the last, Done is due with the first error.
 func (t *Transfer) release(err error) {
-	t.err, t.frames = cmp.Or(t.err, err), t.frames-1
-	t.settle()
-}
-
-func (t *Transfer) settle() {
-	if t.stopped && t.frames == 0 {
+	t.err, t.uses = cmp.Or(t.err, err), t.uses-1
+	if t.uses == 0 {
 		t.kept.Free()
 		t.outbox.ended = append(t.outbox.ended, t)
 	}
