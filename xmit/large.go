@@ -12,9 +12,7 @@ import (
 type Large struct {
 	head   wire.Head
 	open   []byte // the Open record's body
-	cost   int64
 	opened bool
-	number uint64 // among the pair's oversize messages, or 0
 }
 
 // Frame implements Framer.
@@ -28,7 +26,7 @@ func (r *Route) SendLarge(h wire.Head, id uint64, header []byte, t *Transfer, l 
 	o, q := r.Outbox, r.Pair
 	open := make([]byte, h.Size(), h.Size()+8)
 	copy(open[putHead(unsafe.Pointer(&open[0]), h, id):], header)
-	*l = Large{head: h, open: wire.AppendWords(open, uint64(t.Size))[wire.HeadSize:], cost: wire.LargeCost(t.Size, o.env.Window)}
+	*l = Large{head: h, open: wire.AppendWords(open, uint64(t.Size))[wire.HeadSize:]}
 
 	o.mu.Lock()
 	defer o.unlock()
@@ -38,7 +36,7 @@ func (r *Route) SendLarge(h wire.Head, id uint64, header []byte, t *Transfer, l 
 	}
 	t.outbox, t.uses, t.Route, t.large = o, 1, r, l
 	q.enqueue(entry{transfer: t, before: q.spent})
-	q.charge(l.cost)
+	q.charge(wire.LargeCost(t.Size, o.env.Window))
 	q.spill(overflow, t.Size)
 	o.stats.count(h, t.Size)
 	o.stats.Fragmented++
@@ -46,13 +44,17 @@ func (r *Route) SendLarge(h wire.Head, id uint64, header []byte, t *Transfer, l 
 	return nil
 }
 
+// awaitsGrant is for the transfer at the front of the queue. If that has asked, it was the last to.
 func (q *Pair) awaitsGrant(t *Transfer) bool {
-	return t.large != nil && t.large.number != 0 && t.large.number != q.granted && !t.stopped
+	return q.asked != q.granted && t.large != nil && t.large.opened && t.Size > q.outbox.env.Window && !t.stopped
 }
 
 // takeTransfer deals with the transfer at the front of the queue. It says whether it
 // added to the frame, and whether the transfer leaves the queue.
 func (q *Pair) takeTransfer(t *Transfer, w *writer) (took, done bool) {
+	if t.stopped { // by Cancel, or it would have left with its last fragment
+		q.cancelled--
+	}
 	l := t.large
 	switch {
 	case t.stopped && l == nil:
@@ -62,14 +64,13 @@ func (q *Pair) takeTransfer(t *Transfer, w *writer) (took, done bool) {
 		return true, true
 	case t.stopped:
 		q.outbox.stats.Sent--
-		q.refund(l.cost)
+		q.refund(wire.LargeCost(t.Size, q.outbox.env.Window))
 		return false, true
 	case l != nil && !l.opened:
 		l.opened = true
 		w.add(l.head.As(wire.Open, l.head.Flags()), l.open)
 		if t.Size > q.outbox.env.Window {
 			q.asked++
-			l.number = q.asked
 			return true, false
 		}
 	}

@@ -185,9 +185,6 @@ func (q *Pair) pop() {
 	if e.buf != nil {
 		e.buf.Release()
 	}
-	if e.transfer != nil && e.transfer.cancelled {
-		q.cancelled--
-	}
 	if e.overflow != nil {
 		e.overflow.Add(-e.spilled)
 	}

@@ -28,8 +28,6 @@ type Transfer struct {
 	kept    *bytepool.Buffer // the source, after Keep
 	err     error
 	large   *Large // if the transfer is a message's payload
-
-	cancelled bool // Cancel found it in a queue
 }
 
 // A Framer gives a transfer's fragments their records.
@@ -69,7 +67,6 @@ func (t *Transfer) Cancel(err error) (whole bool) {
 	t.outbox.mu.Lock()
 	defer t.outbox.unlock()
 	if !t.stopped {
-		t.cancelled = true
 		*t.outbox.cancelledIn(t.Route)++
 	}
 	t.stop(err)
