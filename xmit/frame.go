@@ -111,7 +111,7 @@ func (w *writer) begin(checksum bool) {
 // hasRoom says whether the frame consists of copies, and few enough that any
 // batch or fragment keeps it within wire.MaxFrame.
 func (w *writer) hasRoom() bool {
-	return len(w.body) == 1 && w.transfer == nil && len(w.copied) <= wire.SealSize+ControlBufferSize
+	return len(w.body) == 1 && len(w.copied) <= wire.SealSize+ControlBufferSize
 }
 
 // takeControl copies the oldest buffer of control records to the frame.
@@ -140,15 +140,13 @@ func (o *Outbox) takeNext(w *writer) bool {
 func (o *Outbox) takeOrdered(w *writer) bool {
 	for o.active.Len() > 0 {
 		q := o.active.Pop()
+		q.active = false
 		took := q.take(w)
-		q.active = took && q.queue.Len() > 0
-		if q.active {
-			o.active.Push(q)
-		}
-		q.pushDue = q.pushDue && q.active
 		if took {
+			q.activate()
 			return true
 		}
+		q.pushDue = false
 	}
 	return false
 }
