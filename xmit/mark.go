@@ -1,20 +1,5 @@
 package xmit
 
-// popCount counts the entries that have left a pair's queue.
-type popCount struct {
-	popped uint64
-	// The last entry was popped when the outbox had written so many frames, and
-	// the entries up to written had gone in those.
-	frames, written uint64
-}
-
-func (p *popCount) pop(frames uint64) {
-	if p.frames != frames {
-		p.frames, p.written = frames, p.popped
-	}
-	p.popped++
-}
-
 // A Mark is the end of each of an outbox's queues at one moment. It puts nothing
 // in them, so callers that give up on a stalled peer leave nothing to pile up.
 type Mark struct {

@@ -29,7 +29,10 @@ type Pair struct {
 	returned       int64  // the peer's last total of credit
 	asked, granted uint64 // oversize messages, numbered from 1
 	cancelled      int    // the cancelled transfers in the queue
-	popCount
+
+	// For marks. Of the entries that have been popped, the last left when the outbox had
+	// written so many frames, and the entries up to written had gone in those.
+	popped, frames, written uint64
 
 	// Credited is woken when ceiling grows, or the pair or one of its routes closes.
 	Credited notify.List
@@ -181,7 +184,10 @@ func (q *Pair) take(w *writer) (took bool) {
 // pop drops the front of the queue. An idle pair keeps no buffer.
 func (q *Pair) pop() {
 	e := q.queue.Pop()
-	q.popCount.pop(q.outbox.frames)
+	if q.frames != q.outbox.frames {
+		q.frames, q.written = q.outbox.frames, q.popped
+	}
+	q.popped++
 	if e.buf != nil {
 		e.buf.Release()
 	}
