@@ -12,8 +12,8 @@ type history struct {
 	skipped   int    // gaps since the last spin
 	earned    int    // bridged gaps that have not been spent on probes
 	probing   bool   // this gap is spun through against the score
-	sleeping  bool
-	since     time.Duration // when the gap began, while sleeping
+	// since is when a gap began that has led to parking and is still open, or else 0.
+	since time.Duration
 }
 
 func (h *history) favoursSpinning() bool {
@@ -41,16 +41,10 @@ func (h *history) bridged() {
 	h.note(true)
 }
 
-func (h *history) sleep(since time.Duration) {
-	if !h.sleeping {
-		h.sleeping, h.since = true, since
-	}
-}
-
 func (h *history) wake(now, limit time.Duration) {
-	if h.sleeping {
-		h.sleeping = false
+	if h.since != 0 {
 		h.note(now-h.since < limit)
+		h.since = 0
 	}
 }
 

@@ -38,7 +38,7 @@ const (
 	Count                        // count the goroutines, and do what Counted returns
 	Gosched                      // let other goroutines run, and report it to Gave
 	RunNetpoll                   // have Go poll the program's sockets, and report it to Gave
-	Park                         // stop reading
+	Park                         // stop reading; whoever reads next calls Begin
 )
 
 // Found is what a pass has found.
@@ -57,7 +57,6 @@ type Pacer struct {
 
 	spin
 	histories [2]history // by role
-	asleep    bool       // a history has a gap that ended in parking, and is still open
 	expecting int        // counts down from idleWakes
 	hits      int        // since the last reading of the clock
 	budget    budget
@@ -120,7 +119,6 @@ func (p *Pacer) Idle(now time.Duration) Steps {
 	p.last = now
 
 	if !p.cfg.Crowded && p.core.shouldLeave(now) {
-		p.spin = spin{}
 		return Park
 	}
 	var steps Steps
@@ -136,8 +134,9 @@ func (p *Pacer) Idle(now time.Duration) Steps {
 		}
 	}
 	if over {
-		h.sleep(p.since)
-		p.asleep, p.spin = true, spin{}
+		if h.since == 0 {
+			h.since = p.since
+		}
 		return Park
 	}
 	return steps | p.schedule.due(now, pollSetIdle, countIdle*p.schedule.procs)
@@ -161,16 +160,14 @@ func (p *Pacer) Hit(f Found) (timed bool, backoff time.Duration) {
 	if f.Messages > 1 && f.Bytes < caughtUp && !slow {
 		backoff = min(shortestBackoff+time.Duration(p.streak), longestBackoff, p.cfg.Limit)
 	}
-	return p.asleep || p.hits >= clockHits || slow && p.hits >= fewClockHits, backoff
+	parked := p.histories[Poller].since != 0 || p.histories[Waiter].since != 0
+	return parked || p.hits >= clockHits || slow && p.hits >= fewClockHits, backoff
 }
 
 // Busy returns the steps of a reader that has just found something.
 func (p *Pacer) Busy(now time.Duration) Steps {
-	if p.asleep {
-		p.asleep = false
-		for role := range p.histories {
-			p.histories[role].wake(now, p.cfg.Limit)
-		}
+	for role := range p.histories {
+		p.histories[role].wake(now, p.cfg.Limit)
 	}
 	p.hits = 0
 	return p.Housekeeping(now)
