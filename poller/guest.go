@@ -94,9 +94,8 @@ func (g *guest) openPipe() bool {
 	return true
 }
 
+// close closes the pipe, if there is one: Close accepts a nil file.
 func (g *guest) close() {
-	if g.raw != nil {
-		g.in.Close()
-		g.out.Close()
-	}
+	g.in.Close()
+	g.out.Close()
 }

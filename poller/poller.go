@@ -127,7 +127,9 @@ func (p *Poller) Do(f func()) bool {
 	}
 	p.tasks.list = append(p.tasks.list, f)
 	p.tasks.pending.Store(true)
-	p.needReader()
+	if p.role.word.Load() == nobody { // or else the reader sees the task, at the latest in release
+		p.set.Kick()
+	}
 	return true
 }
 

@@ -98,13 +98,6 @@ func (p *Poller) releaseAsWaiter(timerSet bool) {
 	}
 }
 
-// needReader wakes the poller, unless somebody reads.
-func (p *Poller) needReader() {
-	if p.role.word.Load() == nobody {
-		p.set.Kick()
-	}
-}
-
 // needAlertReader follows a rise of interest.
 func (p *Poller) needAlertReader() {
 	if p.role.word.Load() == nobody && !p.role.alert.Load() {
