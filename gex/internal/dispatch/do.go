@@ -9,12 +9,10 @@ import (
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
-// A ticket is a Do that waits for the endpoint's owner, who lends it the
-// endpoint between two messages.
-type ticket struct {
-	lend chan struct{} // unbuffered: the loan is made only if Do still waits
-	done chan struct{} // closed when Do has ended or given up
-}
+// A ticket is a Do that waits for the endpoint's owner, who lends it the endpoint
+// between two messages. Do takes the loan by a send, which is unbuffered, so the loan
+// is made only if Do still waits. It closes the ticket when it has ended or given up.
+type ticket chan struct{}
 
 // Do runs f while none of the endpoint's plain handlers runs.
 func (e *Endpoint) Do(ctx context.Context, mayWait bool, f func()) error {
@@ -30,18 +28,18 @@ func (e *Endpoint) Do(ctx context.Context, mayWait bool, f func()) error {
 		var stop func()
 		ctx, stop = e.Guard(ctx)
 		defer stop()
-		t := &ticket{make(chan struct{}), make(chan struct{})}
-		defer close(t.done)
+		t := make(ticket)
+		defer close(t)
 		e.mu.Lock()
 		e.tickets = append(e.tickets, t)
 		e.interrupted.Store(true)
 		e.wakeLocked()
 		e.mu.Unlock()
 		select {
-		case <-t.lend:
+		case t <- struct{}{}:
 		case <-ctx.Done():
 			e.mu.Lock()
-			e.tickets = slices.DeleteFunc(e.tickets, func(other *ticket) bool { return other == t })
+			e.tickets = slices.DeleteFunc(e.tickets, func(other ticket) bool { return other == t })
 			e.mu.Unlock()
 			return fmt.Errorf("waiting for %s to return: %w", e.occupant(), ctx.Err())
 		}
@@ -76,11 +74,8 @@ func (e *Endpoint) lendToTickets() {
 	e.mu.Unlock()
 	owner, current := e.owner.Load(), e.current.Load()
 	for _, t := range tickets {
-		select {
-		case t.lend <- struct{}{}:
-			<-t.done
-		case <-t.done:
-		}
+		<-t // Do takes the loan, unless it has given up
+		<-t // and has ended
 	}
 	e.owner.Store(owner)
 	e.current.Store(current)

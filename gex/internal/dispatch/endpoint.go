@@ -57,7 +57,7 @@ type Endpoint struct {
 
 	mu      sync.Mutex
 	inbox   queue
-	tickets []*ticket
+	tickets []ticket
 
 	large, largeOfClients budget
 
