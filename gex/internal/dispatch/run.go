@@ -51,7 +51,11 @@ func (e *Endpoint) runWork(goroutine uint64) (returned bool) {
 	defer func() {
 		e.owner.Store(0)
 		if !returned {
-			survive(e, recover())
+			recovered := recover()
+			e.conclude(errs.Panicked(recovered))
+			if recovered == nil { // after Goexit another goroutine takes over, with this one's buffer
+				go e.drainer()
+			}
 		}
 	}()
 	for ; e.next.batch < len(e.work.batches); e.next.batch, e.next.offset = e.next.batch+1, 0 {
@@ -141,15 +145,6 @@ func (e *Endpoint) conclude(err error) {
 	d.handler = e.current.Load()
 	d.conclude(err)
 	d.head = 0
-}
-
-// survive follows a handler that did not return, with what recover gave.
-func survive[V comparable](e *Endpoint, recovered V) {
-	e.conclude(errs.Panicked(recovered))
-	var none V
-	if recovered == none { // after Goexit another goroutine takes over, with this one's buffer
-		go e.drainer()
-	}
 }
 
 // retire gives back the credit and the memory of a batch that has run.
