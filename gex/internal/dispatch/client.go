@@ -28,15 +28,6 @@ type client struct {
 	ended []*flow
 }
 
-// retire ends a pair. A client's counts against its limit for as long as its messages wait,
-// or each new pair would bring a new window.
-func (in *Inbound) retire(f *flow) {
-	in.d.endFlow(f)
-	if in.client != nil {
-		in.client.ended = append(in.client.ended, f)
-	}
-}
-
 // Holds says whether messages of a client still wait. It follows Close, on any goroutine.
 func (in *Inbound) Holds() bool { return slices.ContainsFunc(in.client.ended, (*flow).holds) }
 

@@ -120,8 +120,7 @@ func (in *Inbound) Unbind(h wire.Head, body []byte) error {
 		return wire.Malformed(h, "it ends a pair that has other routes")
 	}
 	if last {
-		delete(in.flows, f.pair)
-		in.retire(f)
+		in.endFlow(f)
 	}
 	return nil
 }
@@ -131,9 +130,8 @@ func (in *Inbound) Close(down error) {
 	in.calls.endAll(fmt.Errorf("%w: %w", context.Canceled, down))
 	for _, f := range in.flows {
 		f.drop()
-		in.retire(f)
+		in.endFlow(f)
 	}
-	clear(in.flows)
 	in.bindings = nil
 }
 

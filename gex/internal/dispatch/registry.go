@@ -196,11 +196,17 @@ func (d *Dispatcher) newFlow(in *Inbound, pair uint64, endpoint string) *flow {
 	return f
 }
 
-func (d *Dispatcher) endFlow(f *flow) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// endFlow ends a pair. A client's counts against its limit for as long as its messages wait,
+// or each new pair would bring a new window.
+func (in *Inbound) endFlow(f *flow) {
+	delete(in.flows, f.pair)
+	if in.client != nil {
+		in.client.ended = append(in.client.ended, f)
+	}
+	in.d.mu.Lock()
+	defer in.d.mu.Unlock()
 	f.endpoint.flows--
-	d.sweepLocked()
+	in.d.sweepLocked()
 }
 
 func (d *Dispatcher) findLocked(name string) *Endpoint {
