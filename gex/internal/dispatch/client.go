@@ -48,9 +48,7 @@ func (d *Dispatcher) NewClientInbound(outbox *xmit.Outbox) *Inbound {
 func (in *Inbound) checkClientBind(h wire.Head, pair uint64, endpoint string) error {
 	c := in.client
 	c.ended = slices.DeleteFunc(c.ended, func(f *flow) bool { return !f.holds() })
-	in.d.mu.Lock()
-	defer in.d.mu.Unlock()
-	switch e := in.d.findLocked(endpoint); {
+	switch e := in.d.findEndpoint(endpoint); {
 	case h.Tag() >= maxClientRoutes || in.flows[pair] == nil && len(in.flows)+len(c.ended) >= maxClientPairs:
 		return fmt.Errorf("%w: a client may call %d handlers, over %d pairs of endpoints", errs.ErrTooLarge, maxClientRoutes, maxClientPairs)
 	case e == nil || !e.Declared():

@@ -101,8 +101,7 @@ func (e *Endpoint) Backlog() (bytes int) {
 // claim says whether the poller of this pass will run e's next messages itself.
 func (e *Endpoint) claim(pass *poller.Pass) bool {
 	if pass.Work != nil {
-		claimed, _ := pass.Work.(*Endpoint)
-		return claimed == e
+		return pass.Work == e
 	}
 	claimed := pass.MayRun && !e.slow.Load() && e.state.CompareAndSwap(idle, running)
 	if claimed {

@@ -124,7 +124,7 @@ func (d *Dispatcher) Endpoint(name string) (*Endpoint, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var fault error
-	switch e := d.findLocked(name); {
+	switch e := d.findEndpoint(name); {
 	case e != nil && e.Declared():
 		return e, nil
 	case !validName(name):
@@ -209,7 +209,7 @@ func (in *Inbound) endFlow(f *flow) {
 	in.d.sweepLocked()
 }
 
-func (d *Dispatcher) findLocked(name string) *Endpoint {
+func (d *Dispatcher) findEndpoint(name string) *Endpoint {
 	all := d.Endpoints()
 	if i := slices.IndexFunc(all, func(e *Endpoint) bool { return e.Name == name }); i >= 0 {
 		return all[i]
@@ -218,7 +218,7 @@ func (d *Dispatcher) findLocked(name string) *Endpoint {
 }
 
 func (d *Dispatcher) ensureLocked(name string) *Endpoint {
-	e := d.findLocked(name)
+	e := d.findEndpoint(name)
 	if e == nil {
 		e = newEndpoint(d, name)
 		d.setEndpointsLocked(append(slices.Clone(d.Endpoints()), e))
@@ -230,9 +230,7 @@ func (d *Dispatcher) ensureLocked(name string) *Endpoint {
 // still busy is left for the next sweep, since quiescence must see it.
 func (d *Dispatcher) sweepLocked() {
 	unused := func(e *Endpoint) bool { return !e.Declared() && e.flows == 0 && e.state.Load() == idle }
-	if all := d.Endpoints(); slices.ContainsFunc(all, unused) {
-		d.setEndpointsLocked(slices.DeleteFunc(slices.Clone(all), unused))
-	}
+	d.setEndpointsLocked(slices.DeleteFunc(slices.Clone(d.Endpoints()), unused))
 }
 
 func (d *Dispatcher) setEndpointsLocked(all []*Endpoint) {
