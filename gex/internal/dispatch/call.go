@@ -151,20 +151,6 @@ type calls struct {
 	byID map[uint64]*call
 }
 
-// add returns false if the id is in use.
-func (t *calls) add(id uint64, c *call) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byID[id] != nil {
-		return false
-	}
-	if t.byID == nil {
-		t.byID = map[uint64]*call{}
-	}
-	t.byID[id] = c
-	return true
-}
-
 func (t *calls) get(id uint64) *call {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -190,9 +176,13 @@ func (t *calls) endAll(cause error) {
 func (in *Inbound) admitCall(h wire.Head, body []byte) error {
 	var p wire.Prefix
 	p.Parse(h, body)
-	if !in.calls.add(p.ID, newCall(h, p.Timeout)) {
+	t, c := &in.calls, newCall(h, p.Timeout)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byID[p.ID] != nil {
 		return wire.Malformed(h, "its id is in use")
 	}
+	t.byID[p.ID] = c
 	return nil
 }
 

@@ -50,7 +50,7 @@ const noForm = 1 << 31
 
 // NewInbound returns the receiving side of the peer that outbox leads to.
 func (d *Dispatcher) NewInbound(outbox *xmit.Outbox, incarnation uint64) *Inbound {
-	return &Inbound{d: d, outbox: outbox, incarnation: incarnation, flows: map[uint64]*flow{}}
+	return &Inbound{d: d, outbox: outbox, incarnation: incarnation, flows: map[uint64]*flow{}, calls: calls{byID: map[uint64]*call{}}}
 }
 
 // binding returns a tag's binding, whose flow is nil if the tag is not bound.
