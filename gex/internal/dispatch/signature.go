@@ -38,14 +38,10 @@ func (s Signature) String() string {
 // Append encodes s.
 func (s Signature) Append(b []byte) []byte {
 	var flags byte
-	if s.Serves {
-		flags |= 1
-	}
-	if s.Timed {
-		flags |= 2
-	}
-	if s.Cancellable {
-		flags |= 4
+	for bit, set := range []bool{s.Serves, s.Timed, s.Cancellable} {
+		if set {
+			flags |= 1 << bit
+		}
 	}
 	return wire.AppendText(wire.AppendText(wire.AppendText(append(b, flags), s.Name), s.Layout), s.Endpoint)
 }
@@ -56,13 +52,10 @@ func ParseSignature(b []byte) (s Signature, ok bool) {
 		return s, false
 	}
 	s.Serves, s.Timed, s.Cancellable, b = b[0]&1 != 0, b[0]&2 != 0, b[0]&4 != 0, b[1:]
-	for _, field := range []*string{&s.Name, &s.Layout, &s.Endpoint} {
-		*field, b, ok = wire.CutText(b)
-		if !ok {
-			return s, false
-		}
-	}
-	return s, validName(s.Name) && len(s.Layout) <= 2*maxLayout && len(s.Endpoint) <= MaxName
+	s.Name, b, _ = wire.CutText(b) // after a text that is cut short, the later ones fail too
+	s.Layout, b, _ = wire.CutText(b)
+	s.Endpoint, _, ok = wire.CutText(b)
+	return s, ok && validName(s.Name) && len(s.Layout) <= 2*maxLayout && len(s.Endpoint) <= MaxName
 }
 
 // Mismatch is the error of ranks that describe a handler in two ways.
