@@ -22,7 +22,7 @@ func (d *Delivery) fail(err error) {
 	case left && d.refused:
 		h.Skipped.Inc()
 	case left:
-		h.countLate(d, err)
+		d.countLate(err)
 	default:
 		h.Failures.Inc()
 	}
@@ -40,11 +40,11 @@ func (d *Delivery) callerLeft() error {
 
 // countLate counts an error that no caller waits for any more. A panic is a bug, so it is
 // also logged.
-func (h *Handler) countLate(d *Delivery, err error) {
-	h.Failures.Inc()
-	h.LateErrors.Inc()
+func (d *Delivery) countLate(err error) {
+	d.handler.Failures.Inc()
+	d.handler.LateErrors.Inc()
 	if errors.Is(err, errs.ErrPanic) {
-		d.flow.endpoint.d.cfg.Log.Error("gex: a handler panicked after its caller had left", "handler", h.Name, "caller", d.From, "error", err)
+		d.flow.endpoint.d.cfg.Log.Error("gex: a handler panicked after its caller had left", "handler", d.handler.Name, "caller", d.From, "error", err)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 
+	"go.uber.org/atomic"
+
 	"github.com/activemsg/activemsg/internal/errs"
 )
 
@@ -14,10 +16,10 @@ import (
 type Kept struct {
 	delivery Delivery // only whoever has the right to answer changes it
 	stop     func() bool
+	refusal  atomic.Error // of its reply, which the caller got instead
 
 	mu       sync.Mutex
-	answered bool  // by the program
-	refusal  error // of its reply, which the caller got instead
+	answered bool // by the program
 }
 
 var errAnswered = fmt.Errorf("%w: the call has been answered already: call Reply or Fail once", errs.ErrInvalid)
@@ -86,13 +88,11 @@ func (k *Kept) Reply(header, payload []byte) error {
 			d.fail(err)
 		}
 	})
-	if err == nil {
-		return nil
+	if err != nil {
+		err = errs.NotSent(err)
+		k.refusal.Store(err)
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.refusal = errs.NotSent(err)
-	return k.refusal
+	return err
 }
 
 // Fail answers the call with an error.
@@ -100,7 +100,7 @@ func (k *Kept) Fail(failure error) error {
 	_ = errors.Is(failure, errs.ErrPanic) // a nil pointer in it panics here, before the call is taken
 	if err := k.take(); err != nil {
 		if !errors.Is(err, errAnswered) {
-			k.delivery.handler.countLate(&k.delivery, failure)
+			k.delivery.countLate(failure)
 		}
 		return errs.NotSent(err)
 	}
@@ -123,10 +123,7 @@ func (k *Kept) returned(err error) {
 	if err == nil || !errors.Is(k.Fail(err), errAnswered) {
 		return
 	}
-	k.mu.Lock()
-	refusal := k.refusal
-	k.mu.Unlock()
-	if !errors.Is(err, refusal) {
+	if !errors.Is(err, k.refusal.Load()) {
 		k.delivery.reportHere(err)
 	}
 }
