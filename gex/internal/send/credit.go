@@ -14,38 +14,38 @@ import (
 // withCredit calls try, a send on way, until it has credit. try passes r.spill, so a
 // caller that must not wait spills instead.
 func (r *Route) withCredit(ctx context.Context, way *xmit.Route, try func() error) error {
-	pair, first := way.Pair, false // among the senders that wait
-	stop := func() {}
-	defer func() {
-		stop()
-		if first {
-			<-pair.First
-		}
-	}()
-	for router := r.Router; ; {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		err := try()
-		if errors.Is(err, errs.ErrOverflow) {
-			return fmt.Errorf("%w: handlers have sent %d bytes beyond their credit, and Limits.MaxOverflow allows no more: have them queue the work for a goroutine to send, as dist.Worklist does", err, r.overflow().Bytes())
-		}
-		if !errors.Is(err, errs.ErrNoCredit) {
-			return err
-		}
-		why := wait.Reason{What: "credit", Rank: way.Outbox.Rank}
-		if !first {
-			ctx, stop = r.Guard(ctx, way.Outbox.Rank)
-			queued := wait.Parked{Reason: why, Since: router.Clock.Now()}
-			first = becomeFirst(ctx, way)
-			if !first {
-				return router.Poller.Failure(queued, ctx.Err())
-			}
-		}
-		if err := router.Poller.Wait(ctx, &pair.Credited, why, func() bool { return !way.Congested() }); err != nil {
-			return err
-		}
+	err := r.attempt(ctx, try)
+	if !errors.Is(err, errs.ErrNoCredit) {
+		return err
 	}
+	router, why := r.Router, wait.Reason{What: "credit", Rank: way.Outbox.Rank}
+	ctx, stop := r.Guard(ctx, why.Rank)
+	defer stop()
+	queued := wait.Parked{Reason: why, Since: router.Clock.Now()}
+	first := becomeFirst(ctx, way)
+	if !first {
+		return router.Poller.Failure(queued, ctx.Err())
+	}
+	defer func() { <-way.Pair.First }()
+	for errors.Is(err, errs.ErrNoCredit) {
+		if err := router.Poller.Wait(ctx, &way.Pair.Credited, why, func() bool { return !way.Congested() }); err != nil {
+			return err
+		}
+		err = r.attempt(ctx, try)
+	}
+	return err
+}
+
+// attempt calls try unless ctx has ended, and explains an overflow.
+func (r *Route) attempt(ctx context.Context, try func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	err := try()
+	if errors.Is(err, errs.ErrOverflow) {
+		return fmt.Errorf("%w: handlers have sent %d bytes beyond their credit, and Limits.MaxOverflow allows no more: have them queue the work for a goroutine to send, as dist.Worklist does", err, r.overflow().Bytes())
+	}
+	return err
 }
 
 // Guard is dispatch.Endpoint.Guard for a wait that needs the route's endpoint on a rank.
