@@ -55,9 +55,7 @@ func (d *Directory) Put(rank int, incarnation uint64, address []byte) *Entry {
 		d.entries.Set(skipped, vacant(skipped))
 	}
 	e := NewEntry(rank, incarnation)
-	if address != nil {
-		e.SetAddress(address)
-	}
+	e.SetAddress(address)
 	d.entries.Set(rank, e)
 	d.size.Store(int64(max(d.Size(), rank+1)))
 	return e
@@ -77,6 +75,7 @@ func (d *Directory) Load(v View) {
 // NewEntry returns an entry that is in no directory, as a client's is.
 func NewEntry(rank int, incarnation uint64) *Entry {
 	e := &Entry{Rank: rank, Incarnation: incarnation}
+	e.SetAddress(nil)
 	e.ctx, e.cancel = context.WithCancelCause(context.Background())
 	return e
 }
@@ -106,12 +105,7 @@ func (d *Directory) Check(rank int) error {
 
 // Address returns where the process listens, as package mesh encodes it. It is
 // nil until the ranks have met.
-func (e *Entry) Address() []byte {
-	if address := e.address.Load(); address != nil {
-		return *address
-	}
-	return nil
-}
+func (e *Entry) Address() []byte { return *e.address.Load() }
 
 // SetAddress records where the process listens.
 func (e *Entry) SetAddress(address []byte) { e.address.Store(&address) }
