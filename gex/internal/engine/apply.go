@@ -58,9 +58,6 @@ type sponsor struct {
 
 // foundOrApply is meet for an open job. It joins the job if that runs, and else helps to form it.
 func (e *Engine) foundOrApply(ctx context.Context) (set *transport.Waitset, err error) {
-	if _, err := e.profile(); err != nil {
-		return nil, err
-	}
 	settings := e.Settings.forMesh()
 	find := func(ctx context.Context) (*sponsor, error) {
 		return bootstrap.FindMember(ctx, e.Job, func(ctx context.Context, c auth.Credentials, raw net.Conn) (*sponsor, error) {

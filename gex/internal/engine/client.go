@@ -60,9 +60,6 @@ func newClient(e *Engine) *client {
 
 // meet is Engine.meet for a client.
 func (c *client) meet(ctx context.Context) (set *transport.Waitset, err error) {
-	if _, err := c.e.profile(); err != nil {
-		return nil, err
-	}
 	c.first, err = c.dial(ctx, func(err error) bool {
 		c.e.Job.SetObstacle(err)
 		return !lasting(err)

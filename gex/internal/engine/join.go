@@ -98,13 +98,17 @@ func (e *Engine) meet(ctx context.Context) (set *transport.Waitset, err error) {
 	defer cancel()
 	defer context.AfterFunc(e.Context, cancel)() // Leave does not wait for the other ranks to come
 	defer e.Job.Joining()()
+	if e.client == nil && !e.Job.Admits() {
+		return e.found(ctx, func([16]byte) {})
+	}
+	// The search for a member can be long, so mistakes in the registrations are reported first.
+	if _, err := e.profile(); err != nil {
+		return nil, err
+	}
 	if e.client != nil {
 		return e.client.meet(ctx)
 	}
-	if e.Job.Admits() {
-		return e.foundOrApply(ctx)
-	}
-	return e.found(ctx, func([16]byte) {})
+	return e.foundOrApply(ctx)
 }
 
 // found exchanges addresses and profiles with the other ranks of a job that forms. It opens the
