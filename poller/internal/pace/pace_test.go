@@ -259,6 +259,18 @@ func TestAReaderBacksOffOnlyFromAStreamThatItHasCaughtUpWith(t *testing.T) {
 	assert.Zero(t, backoff(Found{Messages: 10, Bytes: 160}))
 }
 
+func TestAReaderOfASocketDecidesAtItsFirstMissAndThenAtEveryFourth(t *testing.T) {
+	p := New(usual)
+	p.Socket = true
+	var timedAt []int
+	for miss := 1; miss <= 10; miss++ {
+		if timed, _ := p.Miss(); timed {
+			timedAt = append(timedAt, miss)
+		}
+	}
+	assert.Equal(t, []int{1, 5, 9}, timedAt)
+}
+
 func TestALoopIsTightUntilItPauses(t *testing.T) {
 	p, now := New(usual), time.Second
 	for range tightWaits {
