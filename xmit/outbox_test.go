@@ -212,6 +212,34 @@ func TestAMarkDoesNotWaitForLaterMessages(t *testing.T) {
 	require.False(t, o.Drained())
 }
 
+type largeMessage struct {
+	Large
+	Transfer
+}
+
+func (*largeMessage) Done(int, error) {}
+
+func TestOnlyAnOversizeMessageAwaitsAGrant(t *testing.T) {
+	s := &script{room: 1 << 30}
+	o := linked(s, s)
+	o.env.Window = 10_000
+	route, err := o.Open("", "", nil, 0)
+	require.NoError(t, err)
+	send := func(size int) *largeMessage {
+		m := new(largeMessage)
+		m.Transfer = Transfer{Source: new(gather.Slice(make([]byte, size))), Size: size, Framer: m}
+		require.NoError(t, route.SendLarge(route.Head, 0, nil, &m.Transfer, &m.Large, nil, Immediate))
+		s.drain(o)
+		return m
+	}
+	oversize := send(20_000)
+	require.Zero(t, s.count(wire.Part))
+	require.False(t, oversize.Cancel(errs.ErrClosed))
+	require.True(t, o.Credit(route.Pair.id, wire.LargeCost(20_000, o.env.Window), false))
+	send(9000)
+	require.Equal(t, []int{2, 1, 3, 0}, []int{s.count(wire.Open), s.count(wire.Drop), s.count(wire.Part), o.Cancelled(route)})
+}
+
 // Credit is a running total, so a record that comes twice gives nothing more.
 func TestCreditIsATotal(t *testing.T) {
 	s := &script{room: 1 << 30}

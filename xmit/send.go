@@ -60,9 +60,10 @@ func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill Spill
 	// Commit, and push.
 	if mode == inRing {
 		ring := o.ring
-		if o.Heard.Load() == o.lastHeard {
+		if heard := o.Heard.Load(); heard == o.lastHeard {
 			ring.Commit(record, h.Size(), false)
 		} else {
+			o.lastHeard = heard
 			o.commitInExchange(record, h.Size())
 		}
 		o.mu.UnlockWithFence()
@@ -84,7 +85,6 @@ func (r *Route) Send(h wire.Head, id uint64, header, payload []byte, spill Spill
 // its own, and the next one's are made ready while the peer works. Each takes about a tenth off a call.
 func (o *Outbox) commitInExchange(record unsafe.Pointer, size int) {
 	o.ring.Commit(record, size, true)
-	o.lastHeard = o.Heard.Load()
 	o.nextLines.Store(uint64(o.ring.Prepare(size)))
 }
 

@@ -113,6 +113,43 @@ func TestAnErrorAfterTheCallerLeftIsOnlyCounted(t *testing.T) {
 	})
 }
 
+// With no deadline, nothing in the request's head sets it apart from an ordinary call.
+func TestAPlainHandlerIsCancelledWithoutADeadline(t *testing.T) {
+	everyDuo(t, func(t *testing.T, _ context.Context, d *duo) {
+		begun := make(chan context.Context, 1)
+		poll := duoCall(d, "poll", longPoll(begun), gex.Cancellable())
+		d.join()
+		caller, cancel := context.WithCancel(context.Background())
+		outcome := callAside(caller, poll, 0, nil)
+		handler := next(d, begun)
+		cancel()
+		wantError(t, next(d, outcome), context.Canceled)
+		next(d, handler.Done())
+	})
+}
+
+// A caller may repeat what was not sent, so a handler that has run must never pass for that.
+func TestAFailureBehindASkippedCallIsNotTakenForARefusal(t *testing.T) {
+	everyDuo(t, func(t *testing.T, ctx context.Context, d *duo) {
+		skipped, fence := duoCall(d, "skipped", echo[int], gex.Cancellable()), d.fence()
+		failing := duoCall(d, "failing", func(context.Context, gex.Message[int]) (int, []byte, error) { return 0, nil, errNotFound })
+		d.join()
+		resume := d.stallServer()
+		caller, cancel := context.WithCancel(ctx)
+		outcome := callAside(caller, skipped, 0, nil)
+		await(t, ctx, "the request", func() bool { return d.stats("skipped").Received.Messages == 1 })
+		cancel()
+		wantError(t, next(d, outcome), context.Canceled)
+		must(t, d.client.Flush(ctx))
+		fence()
+		resume()
+		err := next(d, callAside(context.Background(), failing, 0, nil))
+		require.EqualValues(t, 1, d.stats("skipped").Skipped)
+		require.ErrorContains(t, err, errNotFound.Error())
+		require.NotErrorIs(t, err, gex.ErrNotSent)
+	})
+}
+
 func TestOnlyTheServerNeedsTheOption(t *testing.T) {
 	everyDuo(t, func(t *testing.T, ctx context.Context, d *duo) {
 		begun := make(chan context.Context, 1)

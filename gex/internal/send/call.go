@@ -99,20 +99,19 @@ func (c *call) isDone() bool { return c.done.Load() != 0 }
 // appends its payload to buf.
 func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf []byte) (_ []byte, err error) {
 	router := r.Router
+	var ends intercept.Ends
 	if !router.Interceptors.Empty() {
-		var ends intercept.Ends
 		ctx, ends, err = r.intercept(ctx, to)
 		if err != nil {
 			return buf, err
 		}
-		defer r.endInterceptors(to, ends, &err)
 	}
 	c := router.calls.get()
 	c.size, c.payload = len(answer), buf
 	way, id, err := r.request(ctx, c, to, header, payload)
 	if err != nil {
 		router.calls.put(c)
-		return buf, err
+		return buf, ends.Run(err)
 	}
 	err = r.wait(ctx, &c.ended, wait.Reason{What: "the reply", Rank: to, Detail: r.entry}, c.isDone)
 	if err != nil && router.Completions.Abandon(id) {
@@ -129,6 +128,9 @@ func (r *Route) Call(ctx context.Context, to int, header, payload, answer, buf [
 		buf = append(buf, c.large...)
 	}
 	router.calls.put(c)
+	if ends != nil {
+		err = r.endInterceptors(to, ends, err)
+	}
 	return buf, err
 }
 

@@ -22,13 +22,13 @@ func (r *Route) intercept(ctx context.Context, to int) (context.Context, interce
 	return ctx, ends, r.NotSent(to, err)
 }
 
-// endInterceptors tells them how a blocking call has ended, and adds any panic of theirs to that.
-func (r *Route) endInterceptors(to int, ends intercept.Ends, outcome *error) {
-	err := ends.Run(*outcome)
-	if *outcome == nil && err != nil {
-		err = r.failure(to, errs.OutcomeUnknown(err))
+// endInterceptors tells them the outcome of a call that was sent, and returns that with any panic of theirs.
+func (r *Route) endInterceptors(to int, ends intercept.Ends, outcome error) error {
+	err := ends.Run(outcome)
+	if outcome == nil && err != nil {
+		return r.failure(to, errs.OutcomeUnknown(err))
 	}
-	*outcome = err
+	return err
 }
 
 // withPrefix puts before a request's header the time that ctx has left, if a rank that
