@@ -87,7 +87,7 @@ func (t *Table) Begin(peer int, stages Stage, watchers ...Watcher) ID {
 	}
 	s := &t.slots[t.free-1]
 	t.free, s.peer, s.open = s.next, peer, stages
-	for i := range watchers { // most operations have one, for which a bulk copy costs more
+	for i := range watchers { //nolint:staticcheck // Most operations have one, for which a bulk copy costs more.
 		s.watchers = append(s.watchers, watchers[i])
 	}
 	t.used++
