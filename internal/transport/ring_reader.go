@@ -49,6 +49,9 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 			*(*[16]byte)(to[:]), *(*[8]byte)(to[16:]) = [16]byte(from[:]), [8]byte(from[16:])
 			n += int(length)
 			in.pos += chunkAlign
+			if word == length && !in.waited {
+				continue // a burst is freed once, after the loop
+			}
 		} else if word == 0 {
 			break
 		} else if length-1 < in.untilWrap()-lengthSize {
@@ -73,6 +76,7 @@ func (r *Ring) Read(p []byte) (n int, err error) {
 			break // looking for a second chunk would delay the first by a cache miss
 		}
 	}
+	in.free()
 	in.waited = n == 0
 	if in.waited {
 		return 0, in.ended

@@ -145,9 +145,6 @@ func (h Head) Size() int { return int(h>>lenShift+HeadSize+7) &^ 7 }
 // With returns h with the flags set.
 func (h Head) With(f Flags) Head { return h | Head(f)<<flagsShift }
 
-// Without returns h with the flags cleared.
-func (h Head) Without(f Flags) Head { return h &^ (Head(f) << flagsShift) }
-
 // As returns a head with h's tag, another kind and flags, and no length.
 func (h Head) As(k Kind, f Flags) Head { return NewHead(k, f).WithTag(h.Tag()) }
 

@@ -181,23 +181,12 @@ func (in *Inbound) Deliver(pass *poller.Pass, b []byte) (size int, err error) {
 		to = &f.endpoint.work
 	}
 	before := len(to.handlers)
-	for {
-		to.handlers = append(to.handlers, r.handler)
-		size += h.Size()
-		in.count(r.handler, 1, h.Len()-int(r.start))
-		if size+h.Size() <= len(b) && wire.HeadAt(b, size) == h && r.form != noForm {
-			size += in.addEqual(to, r, b[size:])
-		}
-		if size+wire.HeadSize > len(b) {
-			break
-		}
-		h = wire.HeadAt(b, size)
-		r = in.binding(h.Tag())
-		if r.flow != f || size+h.Size() > len(b) || !r.checked(h) {
-			break
-		}
+	size = in.addEqual(to, r, b)
+	if size < len(b) {
+		size += in.addFollowing(to, f, b[size:])
 	}
 	messages := len(to.handlers) - before
+	in.Messages.Add(uint64(messages))
 	pass.Messages += messages
 	if to == &in.spare {
 		to.handlers = to.handlers[:0]
@@ -207,11 +196,15 @@ func (in *Inbound) Deliver(pass *poller.Pass, b []byte) (size int, err error) {
 	return size, nil
 }
 
-// addEqual adds b's first message, and those behind it that have the same head, as in a
-// burst. They need no lookup, and are counted together. It returns their size.
+// addEqual adds b's first message, and unless each needs a check those behind it that have the
+// same head, as in a burst. They need no lookup, and are counted together. It returns their size.
 func (in *Inbound) addEqual(to *queue, r *binding, b []byte) (size int) {
-	h, handlers, n := wire.HeadAt(b, 0), to.handlers, 0
-	for step := h.Size(); size+step <= len(b) && wire.HeadAt(b, size) == h; size += step {
+	h := wire.HeadAt(b, 0)
+	handlers, n, step := append(to.handlers, r.handler), 1, h.Size()
+	if r.form == noForm {
+		b = b[:step]
+	}
+	for size = step; size+step <= len(b) && wire.HeadAt(b, size) == h; size += step {
 		handlers, n = append(handlers, r.handler), n+1
 	}
 	to.handlers = handlers
@@ -219,11 +212,31 @@ func (in *Inbound) addEqual(to *queue, r *binding, b []byte) (size int) {
 	return size
 }
 
+// addFollowing adds the whole messages of f at the start of b that need no check, and returns their size.
+func (in *Inbound) addFollowing(to *queue, f *flow, b []byte) (size int) {
+	for size+wire.HeadSize <= len(b) {
+		h := wire.HeadAt(b, size)
+		r := in.binding(h.Tag())
+		if r.flow != f || size+h.Size() > len(b) {
+			break
+		}
+		if !r.checked(h) { // apart, so that the compiler branches instead of building a flag
+			break
+		}
+		size += h.Size()
+		in.count(r.handler, 1, h.Len()-int(r.start))
+		to.handlers = append(to.handlers, r.handler)
+	}
+	return size
+}
+
+// count notes a handler's messages, and their payloads. The caller adds to in.Messages.
 func (in *Inbound) count(h *Handler, messages, bytes int) {
-	in.Messages.Add(uint64(messages))
-	in.Bytes.Add(uint64(bytes))
 	h.Messages.Add(uint64(messages))
-	h.Bytes.Add(uint64(bytes))
+	if bytes > 0 {
+		in.Bytes.Add(uint64(bytes))
+		h.Bytes.Add(uint64(bytes))
+	}
 }
 
 func errNoRoute(h wire.Head) error {

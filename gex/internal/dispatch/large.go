@@ -92,6 +92,7 @@ func (in *Inbound) Part(h wire.Head, n int) (*gather.Cursor, error) {
 func (in *Inbound) Landed(pass *poller.Pass, h wire.Head) {
 	if r := in.binding(h.Tag()); r.flow.rest.Len() == 0 {
 		in.count(r.handler, 1, r.flow.size)
+		in.Messages.Add(1)
 		pass.Messages++
 		r.flow.finish(pass, slices.Clip(r.flow.buffer.Bytes))
 	}

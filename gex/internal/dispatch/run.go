@@ -91,20 +91,27 @@ func (e *Endpoint) runBatch(b *batch) {
 		number := e.begun.Load() + 1
 		e.begun.Store(number)
 		e.delivery.Context = e.contexts[number%turns]
-		fn, d := h.fn.Load(), &e.delivery
-		if head.Without(wire.HasID|wire.Awaited).Form() != uint32(wire.Message) || fn == nil || h.Concurrent || head.Has(wire.HasID) && e.screens(h, b.flow) {
+		fn, rest := h.fn.Load(), body
+		switch plain := fn != nil && !h.Concurrent; {
+		case plain && head.Form() == uint32(wire.Message):
+		case plain && onlyWantsAnswer(head) && !e.screens(h, b.flow):
+			e.describe(h, head)
+			e.delivery.prefix.ID, rest = wire.Word(body, 0), body[8:]
+		default:
 			e.runSpecial(b, h, fn, head, body)
-		} else {
-			if head.Has(wire.HasID) {
-				e.describe(h, head)
-				d.prefix.ID, body = wire.Word(body, 0), body[8:]
-			}
-			if err := d.invoke(*fn, body, body[h.headerSpace:]); err != nil || d.head != 0 {
-				e.conclude(err)
-			}
+			race.Scramble(body)
+			continue
+		}
+		if err := e.delivery.invoke(*fn, rest, rest[h.headerSpace:]); err != nil || e.delivery.head != 0 {
+			e.conclude(err)
 		}
 		race.Scramble(body)
 	}
+}
+
+// onlyWantsAnswer says whether a message has an id, and no other prefix.
+func onlyWantsAnswer(h wire.Head) bool {
+	return h.With(wire.Awaited).Form() == wire.NewHead(wire.Message, wire.HasID|wire.Awaited).Form()
 }
 
 // screens says whether a call may be refused before its handler runs: because its caller has
