@@ -19,6 +19,9 @@ import (
 //   - It was gone when first dialled, and no survivor has a doubt: none has lost a member in
 //     any other way, or is missing one's heartbeats. Whoever goes on without a rank leaves
 //     such a trace on the overlay.
+//
+// To be heard is to be heard on the main link, which would also bring word of a verdict. A silent
+// lane neither hides an exit nor spares a rank the hold.
 
 // evidence is what decides whether an end counts.
 type evidence struct {
@@ -34,7 +37,7 @@ type evidence struct {
 func (m *Machine) noteBeat(contacts []peer.Contact) {
 	m.blind()
 	for _, c := range contacts {
-		if _, known := m.heardAfter[c.Rank]; c.Silence == 0 || !known {
+		if _, known := m.heardAfter[c.Rank]; c.Heard || !known {
 			m.heardAfter[c.Rank] = m.lastBeat
 		}
 		if c.OutOfBand {

@@ -78,6 +78,17 @@ func TestARankThatHeardTheDeadLatelyKnowsOfAnExit(t *testing.T) {
 	}
 }
 
+// A lane may be slow to connect, or have been forgotten by a firewall.
+func TestAnExitCountsThoughALaneWasSilent(t *testing.T) {
+	w := newWorld(2, 1, nil)
+	w.stallLanes(0, 1, forever)
+	w.run(2 * freshBeats * beat)
+	require.Greater(t, w.nodes[0].contacts[0].Silence, freshBeats)
+	w.nodes[1].end(nil)
+	outcomes := w.agree([]int{0}, Poll{Members: upTo(2), Electorate: upTo(2)})
+	assert.Equal(t, Outcome{Survivors: []int{0}}, outcomes[0])
+}
+
 // Otherwise it would pass the news on as that of a broken link, which outweighs it.
 func TestNewsOfAnEndSettlesALinkThatHasJustBroken(t *testing.T) {
 	w := newWorld(12, 1, nil)

@@ -72,7 +72,7 @@ func (j *openJob) disturb(d time.Duration) {
 	if p == nil {
 		return
 	}
-	switch kind := j.random.IntN(7); {
+	switch kind := j.random.IntN(8); {
 	case kind == 0:
 		j.processes[len(j.processes)-1].pause(d, false)
 	case kind == 1 || j.local:
@@ -85,6 +85,8 @@ func (j *openJob) disturb(d time.Duration) {
 		j.partition(j.random.Uint64(), d)
 	case kind == 5:
 		j.reset(p.host, q.host)
+	case kind == 6:
+		j.stallLanes(p.host, q.host, d)
 	default:
 		for range 3 {
 			j.cut(j.anyHost(), j.anyHost(), d)

@@ -180,7 +180,7 @@ func (j *job) anyPair() (a, b int) {
 // disturb starts a fault that ends by itself within d.
 func (j *job) disturb(d time.Duration) {
 	a, b := j.anyPair()
-	switch kind := j.random.IntN(6); {
+	switch kind := j.random.IntN(7); {
 	case kind == 0 || j.local:
 		j.nodes[a].pause(d, false)
 	case kind == 1:
@@ -191,6 +191,8 @@ func (j *job) disturb(d time.Duration) {
 		j.partition(j.random.Uint64(), d)
 	case kind == 4:
 		j.reset(a, b)
+	case kind == 5:
+		j.stallLanes(a, b, d)
 	default:
 		for range 3 {
 			a, b = j.anyPair()

@@ -97,6 +97,8 @@ type link struct {
 	heard, due      bool
 	outOfBand       bool // it has been heard that way
 	silence         int
+	laneStalls      int // the faults that stop its lanes now
+	laneSilence     int
 	queue           [][]byte
 }
 
@@ -175,6 +177,14 @@ func (w *world) cut(a, b int, d time.Duration) {
 	}
 }
 
+// stallLanes stops the lanes between two hosts for a time, while their main links work.
+func (w *world) stallLanes(a, b int, d time.Duration) {
+	w.eachLink(a, b, func(_ *node, l *link) {
+		l.laneStalls++
+		w.after(d, func() { l.laneStalls-- })
+	})
+}
+
 func (n *node) cutFrom(p *node) bool { return n.world.cuts[n.host][p.host] > 0 }
 
 func (w *world) partition(side uint64, d time.Duration) { w.after(d, w.separate(side)) }
@@ -201,11 +211,18 @@ func (w *world) separate(side uint64) (heal func()) {
 
 // reset ends the connections between two hosts.
 func (w *world) reset(a, b int) {
+	w.eachLink(a, b, func(n *node, l *link) {
+		l.broken, l.suspended = true, true
+		n.attend(l)
+	})
+}
+
+// eachLink calls f for both ends of every link between two hosts.
+func (w *world) eachLink(a, b int, f func(*node, *link)) {
 	for _, n := range w.nodes {
 		for _, l := range n.links {
 			if l.linked && (n.host == a && l.peer.host == b || n.host == b && l.peer.host == a) {
-				l.broken, l.suspended = true, true
-				n.attend(l)
+				f(n, l)
 			}
 		}
 	}
@@ -294,8 +311,15 @@ func (n *node) tick() {
 			} else if l.outOfBand {
 				l.silence = min(l.silence, 3)
 			}
+			l.laneSilence++
+			if l.laneStalls == 0 {
+				l.laneSilence = 0
+			}
 			mute := p.paused() || p.Machine == nil
-			c := peer.Contact{Rank: l.rank, Incarnation: l.incarnation, Silence: l.silence, PathWorks: !cut && !p.ended && (mute || n.world.local && l.linked)}
+			c := peer.Contact{
+				Rank: l.rank, Incarnation: l.incarnation, Heard: l.silence == 0, Silence: max(l.silence, l.laneSilence),
+				PathWorks: !cut && !p.ended && (mute || n.world.local && l.linked),
+			}
 			c.OutOfBand, l.outOfBand = l.outOfBand, false
 			if n.hasty {
 				c.Silence += l.silence / 3

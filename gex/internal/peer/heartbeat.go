@@ -36,6 +36,8 @@ func (s *Set) HeardOutOfBand(rank int) { s.Get(rank).heardOutOfBand.Store(true) 
 type Contact struct {
 	Rank        int
 	Incarnation uint64
+	// Heard says that the main link has brought bytes since the last beat, whatever the lanes have.
+	Heard bool
 	// Silence counts the beats in a row that have found no bytes, on the link for which that is most.
 	// It stops at unsureBeats while the fault may be this rank's.
 	Silence int
@@ -86,7 +88,10 @@ func (s *Set) Beat() (contacts []Contact) {
 			}
 		}
 		local := p.State() == Up && p.allStreams() == nil
-		contacts = append(contacts, Contact{rank, p.Incarnation, max(p.silence, lanes), local || s.cfg.Unanswered(rank), excused})
+		contacts = append(contacts, Contact{
+			Rank: rank, Incarnation: p.Incarnation, Heard: p.silence == 0, Silence: max(p.silence, lanes),
+			PathWorks: local || s.cfg.Unanswered(rank), OutOfBand: excused,
+		})
 	}
 	return contacts
 }
