@@ -74,11 +74,13 @@ func (j *mockJob) run(f func(rank int, team *Team) error) []error {
 	return results
 }
 
+// later never makes a timer that is due at once. In a bubble, Go 1.26 fires those on the caller's
+// thread but with one state of the race detector for all, so two at a time can crash it.
 func (j *mockJob) later(to int, f func()) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.posted++; !j.paused[to] {
-		time.AfterFunc(time.Duration(j.random.IntN(100))*time.Microsecond, f)
+		time.AfterFunc(time.Duration(1+j.random.IntN(100))*time.Microsecond, f)
 	}
 }
 
