@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/bits"
 	"slices"
 
 	"github.com/activemsg/activemsg/internal/errs"
@@ -13,7 +14,8 @@ import (
 // that they are ready, and it tells them the same; once it has heard from every
 // member that is not down, it decides. Whoever has a decision gives it to all
 // who say that they are ready, so a new leader learns of its predecessor's
-// decision, if any survivor has it, before it could make another.
+// decision, if any survivor has it, before it could make another. To leave out a
+// member that may be alive takes one more exchange: see drop.go.
 //
 // A decided agreement is kept for that, with nothing but its decision.
 type agreement struct {
@@ -26,6 +28,8 @@ type agreement struct {
 	members, electorate []int
 	leader              int      // the latest leader that this rank knows of, or -1
 	waiting             []func() // for the decision
+	asked               []byte   // on the leader, the members that it has asked the others to drop
+	toDrop              []byte   // on the others, the leader's request, until it is answered
 }
 
 type agreementID struct {
@@ -53,12 +57,7 @@ type Outcome struct {
 // outcome. Until that is accepted, each call for the team waits for the same one.
 func (m *Machine) Enter(poll Poll, done func(Outcome)) {
 	a := m.agreement(agreementID{poll.Team, m.rounds[poll.Team]})
-	var tell func()
-	tell = func() {
-		if left := m.holdUntil - m.network.Now(); left > 0 {
-			m.network.After(left, tell)
-			return
-		}
+	tell := func() {
 		o := Outcome{Round: a.id.round}
 		o.Survivors, _ = split(poll.Members, a.decided)
 		if lacking := le.Uint32(a.decided[idSize:]); lacking > 0 {
@@ -74,6 +73,7 @@ func (m *Machine) Enter(poll Poll, done func(Outcome)) {
 	a.waiting = append(a.waiting, tell)
 	if a.members == nil {
 		a.members, a.electorate, m.undecided = poll.Members, poll.Electorate, append(m.undecided, a)
+		a.asked = make([]byte, bitmapSize(len(a.members)))
 		m.followUp()
 	}
 }
@@ -85,7 +85,11 @@ func (m *Machine) Accept(team uint64, round uint32) { m.rounds[team] = max(m.rou
 func (m *Machine) Awaited(team uint64) string {
 	switch a := m.agreement(agreementID{team, m.rounds[team]}); {
 	case a.decided != nil:
+		return "the outcome, which has just been decided"
+	case m.holding():
 		return "a rank that was given up, and may be alive, to stop counting on this one, which takes half the heartbeat time"
+	case a.leader == m.rank && slices.Max(a.asked) > 0:
+		return errs.Ranks(m.missing(a)) + " to give up the members that are left out and may be alive, which takes up to half the heartbeat time"
 	case a.leader == m.rank:
 		return errs.Ranks(m.missing(a))
 	default:
@@ -119,22 +123,22 @@ func (m *Machine) advance(a *agreement) {
 	}
 	if a.leader < 0 || m.isDown(a.leader) {
 		a.leader = a.members[slices.IndexFunc(a.members, func(rank int) bool { return !m.isDown(rank) })]
-		record := append(a.id.encode(readyRecord), 0)
-		if m.doubts(a.members) {
-			record[idSize] = 1
-		}
+		a.toDrop = nil
+		record := m.encodeReady(a)
 		for _, rank := range a.members {
 			if rank != m.rank && (rank == a.leader || a.leader == m.rank) {
 				m.network.Send(rank, record)
 			}
 		}
 	}
+	m.answerDrop(a)
 	// The count spares the leader a pass over the members for each of them.
 	if a.leader != m.rank || len(a.ready)+len(m.fates)+1 < len(a.members) || len(m.missing(a)) > 0 {
 		return
 	}
+	decision := m.propose(a)
 	// A rank that is yet found to have exited has no vote, so a lack of votes waits for that.
-	if decision := m.propose(a); le.Uint32(decision[idSize:]) == 0 || len(m.checking) == 0 {
+	if goesOn := le.Uint32(decision[idSize:]) == 0; goesOn && m.allHaveDropped(a) || !goesOn && len(m.checking) == 0 {
 		m.decide(a, decision)
 	}
 }
@@ -151,13 +155,9 @@ func (m *Machine) missing(a *agreement) []int {
 
 // propose returns the decision record for the members that are alive now.
 func (m *Machine) propose(a *agreement) []byte {
-	bitmap := make([]byte, (len(a.members)+7)/8)
-	survivors := 0
-	for i, rank := range a.members {
-		if !m.isDown(rank) {
-			bitmap[i/8] |= 1 << (i % 8)
-			survivors++
-		}
+	bitmap, survivors := bitmapOf(a.members, func(rank int) bool { return !m.isDown(rank) }), 0
+	for _, b := range bitmap {
+		survivors += bits.OnesCount8(b)
 	}
 	lacking := m.lackingVotes(a.electorate, survivors, a.doubted || m.doubts(a.members))
 	return append(le.AppendUint32(a.id.encode(decisionRecord), uint32(lacking)), bitmap...)
@@ -180,7 +180,7 @@ func (m *Machine) adopt(from int, decision []byte) {
 	if a != nil && a.decided != nil {
 		return
 	}
-	if a != nil && a.members != nil && len(decision) == decisionSize+(len(a.members)+7)/8 {
+	if a != nil && a.members != nil && len(decision) == decisionSize+bitmapSize(len(a.members)) {
 		if survivors, _ := split(a.members, decision); slices.Contains(survivors, m.rank) {
 			delete(a.ready, from)
 			m.decide(a, decision)

@@ -15,7 +15,7 @@ import (
 //   - The rank said that it leaves, which it says only to those that it has not given up.
 //   - It was heard at most freshBeats before it was found gone. A verdict of its own takes
 //     far longer than that. If it took the verdict from others while still in touch with the
-//     victim, it held the outcome of every agreement back for longer than that.
+//     victim, it held every agreement back, on all members, for longer than that.
 //   - It was gone when first dialled, and no survivor has a doubt: none has lost a member in
 //     any other way, or is missing one's heartbeats. Whoever goes on without a rank leaves
 //     such a trace on the overlay.
@@ -30,7 +30,7 @@ type evidence struct {
 	outOfBand  map[int]time.Duration // the last beat that found a contact's heartbeat to have come that way
 	blindUntil time.Duration         // after a pause, what this rank hears may be old
 	expelled   bool                  // a peer has declared this rank dead
-	holdUntil  time.Duration         // no agreement has an outcome before it
+	holdUntil  time.Duration         // before it, this rank lets no team or view go on
 	checking   map[int]bool          // the Broken ranks that may yet be found gone
 }
 
@@ -88,10 +88,19 @@ func (m *Machine) fateOfEnded(rank int) Fate {
 func (m *Machine) holdFor(rank int, cause error) {
 	linked, _ := m.network.Link(rank)
 	// An open job takes its next step at once, so there a verdict on bad bytes needs the hold too.
-	mayLive := errors.Is(cause, errs.ErrSilent) || m.open != nil && errors.Is(cause, errs.ErrCorrupt)
-	if linked && mayLive && (m.heardWithin(rank, inTouchBeats) || m.heardOutOfBand(rank, inTouchBeats)) {
+	mayHear := errors.Is(cause, errs.ErrSilent) || m.open != nil && errors.Is(cause, errs.ErrCorrupt)
+	if linked && mayHear && (m.heardWithin(rank, inTouchBeats) || m.heardOutOfBand(rank, inTouchBeats)) {
 		m.holdUntil = m.network.Now() + holdBeats*m.beat
 	}
+}
+
+// holding says whether a rank that this one has given up may still count on it.
+func (m *Machine) holding() bool {
+	left := m.holdUntil - m.network.Now()
+	if left > 0 {
+		m.followUpIn(min(left, lossDelay))
+	}
+	return left > 0
 }
 
 // doubts reports whether some of the members may be going on, or have gone on, without this rank.

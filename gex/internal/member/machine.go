@@ -79,6 +79,7 @@ type Machine struct {
 	open        *views // nil in a fixed job
 	beat        time.Duration
 	network     Network
+	timed       bool // a call of followUp is due
 
 	fates      map[int]Fate // has an entry for each rank that is down
 	spreadAs   map[int]Fate // what the neighbours have been told of each

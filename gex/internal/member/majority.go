@@ -46,15 +46,6 @@ func (m *Machine) strangers() (ranks []int) {
 	return ranks
 }
 
-// holding says whether a rank that this one has given up may still count on it.
-func (m *Machine) holding() bool {
-	left := m.holdUntil - m.network.Now()
-	if left > 0 {
-		m.followUpIn(min(left, lossDelay))
-	}
-	return left > 0
-}
-
 // hasMajority says whether the living members are a majority of the voters. Verdicts are final,
 // so if they are not for lossDelay, or this rank has withdrawn, it ends this rank's part in the job.
 func (m *Machine) hasMajority() bool {

@@ -275,6 +275,7 @@ func FuzzParse(f *testing.F) {
 		le.AppendUint64(le.AppendUint32([]byte{askRecord}, 7), 2),
 		append(m.encodeRank(findingRecord, 2), byte(Alive)),
 		append(agreementID{}.encode(readyRecord), 1),
+		append(agreementID{}.encode(dropRecord), 4),
 		append(agreementID{}.encode(decisionRecord), 0, 0, 0, 0, 3),
 		viewMessage{Propose: &directory.Change{Failed: []int{0}, Leaving: []int{3}, Joined: newcomer}}.encode(),
 		viewMessage{Report: &report{Down: []byte{1}, Accepted: &proposal{}, Wishes: wishes{Admit: newcomer}}}.encode(),

@@ -168,6 +168,17 @@ func (m *Machine) followUp() {
 	}
 }
 
+// followUpIn has followUp called after d, unless such a call is due already.
+func (m *Machine) followUpIn(d time.Duration) {
+	if !m.timed {
+		m.timed = true
+		m.network.After(d, func() {
+			m.timed = false
+			m.followUp()
+		})
+	}
+}
+
 // chooseNeighbours returns the first living ranks at distances of at least 1, 2, 4 and so on.
 // The first of them forms a ring, so news reaches every rank whichever have died; the rest get
 // it there in a logarithmic number of hops. In a small open job it returns all.

@@ -19,6 +19,7 @@ const (
 	askRecord             // rank: can the receiver reach it?
 	findingRecord         // rank, finding
 	viewRecord            // a viewMessage, as JSON
+	dropRecord            // team, round, bitmap of the members to give up
 )
 
 const (
@@ -39,6 +40,14 @@ func (m *Machine) encodeNews(rank int, fate Fate, err error) []byte {
 
 func (id agreementID) encode(kind byte) []byte {
 	return le.AppendUint32(le.AppendUint64([]byte{kind}, id.team), id.round)
+}
+
+func (m *Machine) encodeReady(a *agreement) []byte {
+	record := append(a.id.encode(readyRecord), 0)
+	if m.doubts(a.members) {
+		record[idSize] = 1
+	}
+	return record
 }
 
 func decodeID(record []byte) agreementID {
@@ -81,6 +90,9 @@ func (m *Machine) Parse(from int, record []byte) (event func(), err error) {
 	case is(readyRecord, idSize+1):
 		id, doubts := decodeID(record), record[idSize] != 0
 		work = func() { m.ready(from, id, doubts) }
+	case is(dropRecord, idSize+1):
+		id, bitmap := decodeID(record), bytes.Clone(record[idSize:])
+		work = func() { m.receiveDrop(from, id, bitmap) }
 	case is(decisionRecord, decisionSize):
 		decision := bytes.Clone(record)
 		work = func() { m.adopt(from, decision) }

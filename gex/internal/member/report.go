@@ -54,16 +54,10 @@ func (m *Machine) report() {
 
 func (m *Machine) ownReport() report {
 	v := m.open
-	own := report{Down: make([]byte, (len(v.view.Members)+7)/8), Accepted: v.accepted, Wishes: wishes{Leave: v.wishes.Leave, Regroup: v.wishes.Regroup}}
-	anyDown := false
-	for i, member := range v.view.Members {
-		if m.isDown(member.Rank) {
-			own.Down[i/8] |= 1 << (i % 8)
-			anyDown = true
-		}
-	}
+	members := ranksOf(v.view.Members)
+	own := report{Down: bitmapOf(members, m.isDown), Accepted: v.accepted, Wishes: wishes{Leave: v.wishes.Leave, Regroup: v.wishes.Regroup}}
 	// Doubts matter only to the votes of the ranks that have vanished.
-	own.Doubts = anyDown && m.doubts(ranksOf(v.view.Members))
+	own.Doubts = slices.ContainsFunc(members, m.isDown) && m.doubts(members)
 	for _, a := range v.wishes.Admit {
 		if free := m.incarnationOf(a.Rank) == 0 || m.isDown(a.Rank); free && len(own.Wishes.Admit) < maxJoined {
 			own.Wishes.Admit = append(own.Wishes.Admit, a)

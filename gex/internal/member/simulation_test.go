@@ -30,6 +30,7 @@ type job struct {
 	*world
 	programs []program
 	returned map[uint64]uint64 // for each team, the members that have got it from Shrink
+	granted  []uint64          // the teams that any member has got
 	wentOn   []uint64          // the teams that all their members have got
 	restless bool              // ranks shrink late, and exit when they are done or have no majority
 	fault    error
@@ -110,6 +111,14 @@ func (j *job) shrunk(n *node, o Outcome) {
 	}
 	team := setOf(o.Survivors)
 	p.id, p.team = p.id*1_000_003+team, o.Survivors
+	if j.returned[p.id] == 0 {
+		for _, other := range j.granted {
+			if team&other == 0 {
+				j.failf("two teams went on, with no rank in common:", team, other)
+			}
+		}
+		j.granted = append(j.granted, team)
+	}
 	j.returned[p.id] |= 1 << n.rank
 	if j.returned[p.id] == team {
 		for _, other := range j.wentOn {

@@ -91,7 +91,7 @@ func (m *Machine) takePart(from int, message viewMessage) error {
 func (m *Machine) checkReport(from int, r report) error {
 	view := m.open.view
 	switch {
-	case len(r.Down) != (len(view.Members)+7)/8:
+	case len(r.Down) != bitmapSize(len(view.Members)):
 		return errors.New("it reports on other members")
 	case !admissible(r.Wishes.Admit):
 		return errors.New("its applicants are malformed")

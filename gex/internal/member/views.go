@@ -34,7 +34,6 @@ type views struct {
 	finished     map[int]bool   // the members that are down, and ended in good order
 	wishes       wishes
 	ended        bool // this rank takes no more part
-	timed        bool // a call of followUp is due
 	step
 }
 
@@ -139,16 +138,5 @@ func (m *Machine) advanceViews() {
 		if !majority || v.reportTo != m.rank || !m.lead() {
 			return
 		}
-	}
-}
-
-// followUpIn has followUp called after d, unless such a call is due already.
-func (m *Machine) followUpIn(d time.Duration) {
-	if v := m.open; !v.timed {
-		v.timed = true
-		m.network.After(d, func() {
-			v.timed = false
-			m.followUp()
-		})
 	}
 }
