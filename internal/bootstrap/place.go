@@ -20,7 +20,7 @@ func (j *Job) findPlace(o Options, env environment) error {
 	j.Size, j.Launcher = 1, noLauncher
 	if size, _ := env.number("GEX_SIZE", ""); size == 1 && env("GEX_RANK") == "" {
 		if j.Open && o.addr(env) != "" {
-			j.log.Warn("gex: running as a job of one rank, since GEX_SIZE is 1 and there is no GEX_RANK; unset GEX_SIZE to join the open job at GEX_ADDR")
+			j.log.Warn("gex: running as a job of one rank, since GEX_SIZE is 1 and there is no GEX_RANK; set GEX_RANK=0 to form an open job at GEX_ADDR, or unset GEX_SIZE to join one")
 		}
 		return nil
 	}

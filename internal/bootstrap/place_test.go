@@ -83,7 +83,7 @@ func TestASizeOfOneWarnsAProcessThatMeantToJoin(t *testing.T) {
 	var log strings.Builder
 	_, err := detect(Options{Open: true, Log: slog.New(slog.NewTextHandler(&log, nil))}, envOf("GEX_SIZE=1"+meeting))
 	require.NoError(t, err)
-	assert.Contains(t, log.String(), "unset GEX_SIZE to join")
+	assert.Contains(t, log.String(), "set GEX_RANK=0 to form an open job at GEX_ADDR, or unset GEX_SIZE to join")
 }
 
 func TestRefusalNamesTheLaunchersAndARemedy(t *testing.T) {

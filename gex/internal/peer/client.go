@@ -37,7 +37,7 @@ const ClientSilence = 13
 // or one that has heard that could come straight back.
 func (s *Set) AttachClient(link func() (mesh.Connection, error)) error {
 	if leaving, _ := s.Leaving(); leaving {
-		return errs.ErrClosed
+		return errs.Reworded(errs.ErrClosed, "the member is closing")
 	}
 	number, err := s.clients.takePlace(s.cfg.MaxClients)
 	if err != nil {
