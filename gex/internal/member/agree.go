@@ -60,7 +60,7 @@ func (m *Machine) Enter(poll Poll, done func(Outcome)) {
 	tell := func() {
 		o := Outcome{Round: a.id.round}
 		o.Survivors, _ = split(poll.Members, a.decided)
-		if lacking := le.Uint32(a.decided[idSize:]); lacking > 0 {
+		if lacking := votesLacking(a.decided); lacking > 0 {
 			o.Err = fmt.Errorf("%w: only %s can be reached, %d too few; the others are not known to have exited, and may be going on, or have gone on, as the job",
 				errs.ErrNoMajority, errs.Ranks(o.Survivors), lacking)
 		}
@@ -138,7 +138,7 @@ func (m *Machine) advance(a *agreement) {
 	}
 	decision := m.propose(a)
 	// A rank that is yet found to have exited has no vote, so a lack of votes waits for that.
-	if goesOn := le.Uint32(decision[idSize:]) == 0; goesOn && m.allHaveDropped(a) || !goesOn && len(m.checking) == 0 {
+	if goesOn := votesLacking(decision) == 0; goesOn && m.allHaveDropped(a) || !goesOn && len(m.checking) == 0 {
 		m.decide(a, decision)
 	}
 }
@@ -196,7 +196,11 @@ func (m *Machine) decide(a *agreement, decision []byte) {
 	m.undecided = slices.DeleteFunc(m.undecided, func(other *agreement) bool { return other == a })
 	_, left := split(ended.members, decision)
 	for _, rank := range left {
-		if !m.isDown(rank) {
+		switch {
+		case m.isDown(rank):
+		case votesLacking(decision) == 0: // It has ended, or this rank would have been asked to drop it.
+			m.declareDead(rank, m.fateOfEnded(rank), errLeftOut)
+		default:
 			m.declareDead(rank, Broken, errLeftOut)
 		}
 	}

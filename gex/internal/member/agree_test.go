@@ -92,3 +92,17 @@ func TestARequestThatFitsNoAgreementCostsItsSender(t *testing.T) {
 		assert.ErrorIs(t, w.downAt(1, c.from), errs.ErrCorrupt, name)
 	}
 }
+
+func TestARankThatADecisionShowsToHaveEndedHasNoVote(t *testing.T) {
+	w, poll := newWorld(3, 1, nil), Poll{Members: upTo(3), Electorate: upTo(3)}
+	n := w.nodes[1]
+	n.Enter(poll, func(Outcome) {})
+	n.receive(0, append(agreementID{}.encode(decisionRecord), 0, 0, 0, 0, 0b011))
+	assert.Equal(t, Exited, n.fates[2])
+
+	// A decision that lacks votes is made without a request to drop anybody.
+	n = newWorld(3, 1, nil).nodes[1]
+	n.Enter(poll, func(Outcome) {})
+	n.receive(0, append(agreementID{}.encode(decisionRecord), 1, 0, 0, 0, 0b011))
+	assert.Equal(t, Broken, n.fates[2])
+}

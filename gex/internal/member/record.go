@@ -54,6 +54,8 @@ func decodeID(record []byte) agreementID {
 	return agreementID{le.Uint64(record[1:]), le.Uint32(record[9:])}
 }
 
+func votesLacking(decision []byte) uint32 { return le.Uint32(decision[idSize:]) }
+
 // Parse returns the event of a record that another Machine sent, or nil if it is none. It
 // reads nothing that changes, so any goroutine may call it, and it does not keep the slice.
 // An error is the cause with which the network must fail the sender.
