@@ -196,12 +196,9 @@ func (m *Machine) decide(a *agreement, decision []byte) {
 	m.undecided = slices.DeleteFunc(m.undecided, func(other *agreement) bool { return other == a })
 	_, left := split(ended.members, decision)
 	for _, rank := range left {
-		switch {
-		case m.isDown(rank):
-		case votesLacking(decision) == 0: // It has ended, or this rank would have been asked to drop it.
+		// If the team goes on, such a rank has ended, or this one would have been asked to drop it.
+		if !m.isDown(rank) && votesLacking(decision) == 0 {
 			m.declareDead(rank, m.fateOfEnded(rank), errLeftOut)
-		default:
-			m.declareDead(rank, Broken, errLeftOut)
 		}
 	}
 	for _, rank := range slices.Sorted(maps.Keys(ended.ready)) {

@@ -94,15 +94,46 @@ func TestARequestThatFitsNoAgreementCostsItsSender(t *testing.T) {
 }
 
 func TestARankThatADecisionShowsToHaveEndedHasNoVote(t *testing.T) {
-	w, poll := newWorld(3, 1, nil), Poll{Members: upTo(3), Electorate: upTo(3)}
-	n := w.nodes[1]
+	n, poll := newWorld(3, 1, nil).nodes[1], Poll{Members: upTo(3), Electorate: upTo(3)}
 	n.Enter(poll, func(Outcome) {})
 	n.receive(0, append(agreementID{}.encode(decisionRecord), 0, 0, 0, 0, 0b011))
 	assert.Equal(t, Exited, n.fates[2])
 
-	// A decision that lacks votes is made without a request to drop anybody.
+	// A decision that lacks votes shows nothing, so the news must say whether to hold.
 	n = newWorld(3, 1, nil).nodes[1]
 	n.Enter(poll, func(Outcome) {})
 	n.receive(0, append(agreementID{}.encode(decisionRecord), 1, 0, 0, 0, 0b011))
-	assert.Equal(t, Broken, n.fates[2])
+	assert.Equal(t, alive, n.fates[2])
+}
+
+func TestASenderOfBadBytesCannotCountTheOthersExits(t *testing.T) {
+	w, poll := newWorld(3, 1, nil), Poll{Members: upTo(3), Electorate: upTo(3)}
+	w.run(heartbeat)
+	w.partition(1<<2, beat/2) // It does not hear that it was given up.
+	w.nodes[0].receive(2, []byte{0xff})
+	outcomes := map[int]Outcome{}
+	for rank, n := range w.nodes {
+		n.Enter(poll, func(o Outcome) {
+			outcomes[rank] = o
+			n.After(10*time.Millisecond, func() { n.end(nil) })
+		})
+	}
+	w.run(5 * heartbeat)
+	assert.Equal(t, Outcome{Survivors: upTo(2)}, outcomes[0])
+	assert.ErrorIs(t, outcomes[2].Err, errs.ErrNoMajority)
+}
+
+// Such a leader spreads no verdict, so its request to drop ranks could never be met.
+func TestARankThatMissedItsLeadersWithdrawalDoesNotWait(t *testing.T) {
+	w := newWorld(16, 1, nil)
+	w.run(heartbeat)
+	w.cut(0, 2, 20*beat)
+	w.cut(0, 14, 20*beat)
+	w.run(6 * beat)
+	w.partition(1<<7, 16*beat)
+	w.run(4 * heartbeat)
+	require.True(t, w.nodes[0].withdrawn)
+	for rank, o := range w.agree(upTo(16), Poll{Members: upTo(16)}) {
+		assert.Contains(t, o.Survivors, rank)
+	}
 }

@@ -87,8 +87,7 @@ func (m *Machine) fateOfEnded(rank int) Fate {
 // holdFor follows the giving up of a rank that may be alive, and may have heard this one lately.
 func (m *Machine) holdFor(rank int, cause error) {
 	linked, _ := m.network.Link(rank)
-	// An open job takes its next step at once, so there a verdict on bad bytes needs the hold too.
-	mayHear := errors.Is(cause, errs.ErrSilent) || m.open != nil && errors.Is(cause, errs.ErrCorrupt)
+	mayHear := errors.Is(cause, errs.ErrSilent) || errors.Is(cause, errs.ErrCorrupt)
 	if linked && mayHear && (m.heardWithin(rank, inTouchBeats) || m.heardOutOfBand(rank, inTouchBeats)) {
 		m.holdUntil = m.network.Now() + holdBeats*m.beat
 	}

@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -270,9 +271,16 @@ func (j *job) quarrel() {
 	}
 }
 
-// chaos has faults of any kind and length overlap.
+// chaos checks that restless ranks settle after any faults.
 func (j *job) chaos() {
 	j.restless = true
+	j.overlapFaults()
+	j.run(9 * heartbeat)
+	j.settle()
+}
+
+// overlapFaults has faults of any kind and length overlap.
+func (j *job) overlapFaults() {
 	for range 1 + j.random.IntN(5) {
 		if j.random.IntN(6) == 0 {
 			j.nodes[j.anyRank()].end(nil)
@@ -281,11 +289,37 @@ func (j *job) chaos() {
 		}
 		j.run(j.upTo(2 * heartbeat >> j.random.IntN(2) >> (8 * j.random.IntN(2))))
 	}
-	j.run(9 * heartbeat)
-	j.settle()
+}
+
+// severalPolls checks that agreements end, though they overlap and not all need a majority.
+func (j *job) severalPolls() {
+	all := upTo(len(j.nodes))
+	some := slices.DeleteFunc(upTo(len(j.nodes)), func(int) bool { return j.random.IntN(2) == 0 })
+	waits := make([]int, len(j.nodes))
+	for _, poll := range []Poll{{Team: 1, Members: all, Electorate: all}, {Team: 2, Members: all}, {Team: 3, Members: some, Electorate: some}} {
+		begin := j.upTo(5 * heartbeat)
+		for _, rank := range poll.Members {
+			n := j.nodes[rank]
+			n.onDown = func() {}
+			waits[rank]++
+			n.After(begin+j.upTo(heartbeat), func() { n.Enter(poll, func(Outcome) { waits[rank]-- }) })
+		}
+	}
+	j.overlapFaults()
+	j.run(25 * heartbeat)
+	for rank, n := range j.nodes {
+		if waits[rank] > 0 && !n.ended {
+			j.failf("a rank still waits for one of several agreements:", 1<<rank)
+		}
+	}
 }
 
 func simulate(seed uint64, tamper func(*node) Network) *job {
+	if seed%64 == 63 {
+		j := newJob(6+int(seed/64%15), seed, tamper)
+		j.severalPolls()
+		return j
+	}
 	j := newJob(2+int(seed/8%7), seed, tamper)
 	j.local = j.random.IntN(4) == 0
 	[]func(){j.outages, j.kills, j.quarrel, j.chaos}[min(seed%8, 3)]()

@@ -124,6 +124,7 @@ func (m *Machine) withdraw(other int, cause error) {
 	}
 	m.withdrawn, m.expelled = true, true
 	record := m.encodeNews(m.rank, Rejected, m.quarrel(other))
+	m.news = append(m.news, record) // Later neighbours must not wait for this rank's verdicts.
 	for _, rank := range m.acquaintances() {
 		m.network.Send(rank, record)
 	}
