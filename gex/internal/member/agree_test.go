@@ -17,13 +17,11 @@ func TestNoSurvivorHasItsTeamWhileAnotherHolds(t *testing.T) {
 	w, poll := newWorld(8, 1, nil), Poll{Members: upTo(8), Electorate: upTo(8)}
 	w.run(heartbeat)
 	w.partition(1<<5|1<<7, forever)
-	survivors, outcomes := []int{0, 1, 2, 3, 4, 6}, map[int]Outcome{}
+	survivors := []int{0, 1, 2, 3, 4, 6}
 	for _, silent := range []int{5, 7} {
 		w.nodes[2].receive(1, w.nodes[2].encodeNews(silent, Rejected, errs.ErrSilent))
 	}
-	for _, rank := range survivors {
-		w.nodes[rank].Enter(poll, func(o Outcome) { outcomes[rank] = o })
-	}
+	outcomes := w.enter(survivors, poll)
 	w.run(freshBeats * beat)
 	require.Zero(t, w.nodes[2].holdUntil)
 	require.Empty(t, outcomes)
@@ -38,10 +36,8 @@ func TestASurvivorHoldsThoughItWasReadyBeforeAVerdict(t *testing.T) {
 	// Of 12 ranks, 0 has no link to rank 6, and 5 has one.
 	w, poll := newWorld(12, 1, nil), Poll{Members: upTo(12), Electorate: upTo(12)}
 	w.run(heartbeat)
-	survivors, outcomes := slices.Delete(upTo(12), 6, 7), map[int]Outcome{}
-	for _, rank := range survivors {
-		w.nodes[rank].Enter(poll, func(o Outcome) { outcomes[rank] = o })
-	}
+	survivors := slices.Delete(upTo(12), 6, 7)
+	outcomes := w.enter(survivors, poll)
 	w.run(time.Second)
 	w.partition(1<<6, forever)
 	w.nodes[0].receive(1, w.nodes[0].encodeNews(6, Rejected, errs.ErrSilent))
@@ -57,10 +53,8 @@ func TestASurvivorHoldsThoughItWasReadyBeforeAVerdict(t *testing.T) {
 func TestALeaderAsksAgainForARankThatIsGivenUpMeanwhile(t *testing.T) {
 	w, poll := newWorld(5, 1, nil), Poll{Members: upTo(5), Electorate: upTo(5)}
 	w.run(heartbeat)
-	survivors, outcomes := upTo(3), map[int]Outcome{}
-	for _, rank := range upTo(4) {
-		w.nodes[rank].Enter(poll, func(o Outcome) { outcomes[rank] = o })
-	}
+	survivors := upTo(3)
+	outcomes := w.enter(upTo(4), poll)
 	w.partition(1<<4, forever)
 	w.nodes[0].receive(1, w.nodes[0].encodeNews(4, Rejected, errs.ErrSilent))
 	w.run(freshBeats * beat)

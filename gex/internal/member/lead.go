@@ -53,12 +53,8 @@ func (m *Machine) tellFollowers(message viewMessage) {
 // shareVerdicts says whether the living members have given up all that this rank has.
 func (m *Machine) shareVerdicts(living []directory.Member) bool {
 	reports := m.open.reports
-	for i, down := range reports[m.rank].Down {
-		if down != 0 && slices.ContainsFunc(living, func(member directory.Member) bool { return down&^reports[member.Rank].Down[i] != 0 }) {
-			return false
-		}
-	}
-	return true
+	down := reports[m.rank].Down
+	return !slices.ContainsFunc(living, func(member directory.Member) bool { return !covers(reports[member.Rank].Down, down) })
 }
 
 // compose returns the change that the members' deaths and wishes call for.

@@ -20,16 +20,26 @@ const forever = 1000 * time.Hour
 
 func (w *world) downAt(rank, peer int) error { return w.nodes[rank].links[peer].down }
 
-// agree returns each rank's outcome.
-func (w *world) agree(ranks []int, poll Poll) []Outcome {
-	outcomes := make([]Outcome, len(w.nodes))
+// enter has the ranks take part. The map gains each one's outcome as the world runs.
+func (w *world) enter(ranks []int, poll Poll) map[int]Outcome {
+	outcomes := map[int]Outcome{}
 	for _, rank := range ranks {
 		w.nodes[rank].Enter(poll, func(o Outcome) {
 			outcomes[rank] = o
 			w.nodes[rank].Accept(poll.Team, o.Round)
 		})
 	}
+	return outcomes
+}
+
+// agree returns each rank's outcome.
+func (w *world) agree(ranks []int, poll Poll) []Outcome {
+	entered := w.enter(ranks, poll)
 	w.run(10 * heartbeat)
+	outcomes := make([]Outcome, len(w.nodes))
+	for rank, o := range entered {
+		outcomes[rank] = o
+	}
 	return outcomes
 }
 
